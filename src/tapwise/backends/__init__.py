@@ -1,0 +1,1 @@
+"""The algorithms, and the interface between them and the engine."""

@@ -1,0 +1,21 @@
+"""Numba kernels with explicit SIMD."""
+
+from tapwise.backends.algorithm import Listing
+
+ALGORITHMS: Listing = {
+    "clear": {"fill": "clear.Fill"},
+    "relayout": {
+        "copy": "relayout.Copy",
+        "pitched": "relayout.Pitched",
+        "runs": "relayout.Runs",
+        "transpose": "relayout.Transpose",
+        "gather": "relayout.Gather",
+    },
+    "activation": {"elementwise": "elementwise.ActivationForward"},
+    "activation_backward": {"elementwise": "elementwise.ActivationBackward"},
+    "binary": {"elementwise": "elementwise.BinaryForward"},
+    "lrn": {"window": "lrn.Forward"},
+    "lrn_backward": {"window": "lrn.Backward"},
+    "deform_conv": {"fused": "deform.Forward"},
+    "deform_conv_backward": {"fused": "deform.Backward"},
+}

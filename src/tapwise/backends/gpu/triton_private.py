@@ -1,0 +1,59 @@
+"""Every use of Triton below its `kernel[grid](...)` interface.
+
+That interface binds, specialises and hashes the arguments at every launch, and recompiles when a size happens to
+become 1 or a multiple of 16. Here the caller says what is specialised, and a launch is one call.
+"""
+
+import functools
+from collections.abc import Callable
+from typing import Any, NamedTuple
+
+import triton
+from triton.backends.compiler import GPUTarget
+from triton.compiler import ASTSource
+
+Path = tuple[int, ...]  # a parameter's position, then positions within nested tuples
+
+
+class Variant(NamedTuple):
+    """All that decides a kernel's machine code."""
+
+    kernel: Any
+    types: tuple[Any, ...]  # for each parameter, Triton's name of its type, or a tuple of those
+    constants: tuple[tuple[Path, Any], ...]
+    divisors: tuple[tuple[Path, int], ...]
+    options: tuple[tuple[str, Any], ...]
+    arch: str
+
+
+def compile_variant(variant: Variant) -> Any:
+    """Compiles, or reads Triton's cache on disk. Needs no GPU."""
+    arch = variant.arch
+    if arch.startswith("sm_"):
+        target = GPUTarget("cuda", int(arch.removeprefix("sm_")), 32)
+    else:
+        target = GPUTarget("hip", arch, 64 if arch.startswith("gfx9") else 32)
+    source = ASTSource(
+        variant.kernel,
+        dict(zip(variant.kernel.arg_names, variant.types, strict=True)),
+        dict(variant.constants),
+        {path: [["tt.divisibility", divisor]] for path, divisor in variant.divisors},
+    )
+    return triton.compile(source, target, dict(variant.options))
+
+
+def shared_bytes(compiled: Any) -> int:
+    return int(compiled.metadata.shared)
+
+
+def launcher(variant: Variant, device: str) -> tuple[Callable[..., None], tuple[Any, ...]]:
+    """`(run, handles)`, to be called as `run(*grid, stream, *handles, *arguments)` while `device` is current."""
+    compiled = _loaded(variant, device)
+    # The last three are launch metadata and the hooks of Triton's profiler.
+    return compiled.run, (compiled.function, compiled.packed_metadata, None, None, None)
+
+
+@functools.cache
+def _loaded(variant: Variant, device: str) -> Any:
+    """Kept for good: Triton unloads a kernel once nothing refers to it, and a CUDA graph may still replay it."""
+    return compile_variant(variant)

@@ -1,0 +1,10 @@
+"""NumPy in float64, written to be plainly right. It serves every device, and is chosen only when asked for."""
+
+from tapwise.backends.algorithm import Listing
+
+ALGORITHMS: Listing = {
+    "clear": {"reference": "copies.ClearReference"},
+    "relayout": {"reference": "copies.RelayoutReference"},
+    "deform_conv": {"reference": "deform.Forward"},
+    "deform_conv_backward": {"reference": "deform.Backward"},
+}

@@ -1,0 +1,1 @@
+"""Options, and the choice of an algorithm under them."""

@@ -1,0 +1,71 @@
+"""Checks that turn what a user passed into plain numbers, or say what is wrong with it."""
+
+import numbers
+from collections.abc import Sequence
+from typing import Any
+
+from tapwise.errors import ArgumentError
+
+
+def integer(name: str, value: Any, least: int | None = None) -> int:
+    """`value` as an int of at least `least`."""
+    if not _is_integer(value) or (least is not None and value < least):
+        bound = "" if least is None else f" of at least {least}"
+        raise ArgumentError(f"{name} is {value!r}; expected an integer{bound}")
+    return int(value)
+
+
+def integers(name: str, values: Any, least: int | None = None) -> tuple[int, ...]:
+    """`values` as a tuple of ints, each at least `least`."""
+    if not is_sequence(values) or not all(_is_integer(v) and (least is None or v >= least) for v in values):
+        bound = "" if least is None else f" of at least {least}"
+        raise ArgumentError(f"{name} is {values!r}; expected a sequence of integers{bound}")
+    return tuple(map(int, values))
+
+
+def per_axis(name: str, value: Any, rank: int, least: int) -> tuple[int, ...]:
+    """One int for each of `rank` axes, from a single int or a sequence."""
+    if not is_sequence(value):
+        return (integer(name, value, least),) * rank
+    if len(value) not in (1, rank):
+        raise ArgumentError(f"{name} is {value!r}; expected one integer, or one for each of {rank} spatial axes")
+    return integers(name, value, least) * (rank // len(value))
+
+
+def groups(value: Any, in_channels: int, out_channels: int) -> int:
+    """`value` as a number of groups for a convolution with these channels."""
+    count = integer("groups", value, least=1)
+    if in_channels % count or out_channels % count:
+        raise ArgumentError(
+            f"groups is {count}; expected it to divide the {in_channels} input and {out_channels} output channels"
+        )
+    return count
+
+
+def real(name: str, value: Any) -> float:
+    """`value` as a float."""
+    if isinstance(value, bool) or not isinstance(value, numbers.Real):
+        raise ArgumentError(f"{name} is {value!r}; expected a number")
+    return float(value)
+
+
+def real_pair(name: str, value: Any) -> tuple[float, float]:
+    """`value` as two floats."""
+    if not is_sequence(value) or len(value) != 2:
+        raise ArgumentError(f"{name} is {value!r}; expected a pair of numbers")
+    return real(f"{name}[0]", value[0]), real(f"{name}[1]", value[1])
+
+
+def one_of(name: str, value: Any, choices: Sequence[str]) -> str:
+    """`value`, which must be among `choices`."""
+    if not isinstance(value, str) or value not in choices:
+        raise ArgumentError(f"{name} is {value!r}; expected one of {', '.join(map(repr, choices))}")
+    return value
+
+
+def is_sequence(value: object) -> bool:
+    return isinstance(value, tuple | list)
+
+
+def _is_integer(value: object) -> bool:
+    return isinstance(value, numbers.Integral) and not isinstance(value, bool)

@@ -1,0 +1,92 @@
+"""The geometry of a kernel sliding over an image."""
+
+from __future__ import annotations
+
+import math
+from collections.abc import Sequence
+from dataclasses import dataclass
+from typing import Any
+
+from tapwise.errors import ArgumentError
+from tapwise.problems import arguments
+from tapwise.problems.problem import unless_default
+
+
+@dataclass(frozen=True)
+class Window:
+    """Each field has one entry for each spatial axis, outermost first."""
+
+    image: tuple[int, ...]
+    kernel: tuple[int, ...]
+    stride: tuple[int, ...]
+    dilation: tuple[int, ...]
+    before: tuple[int, ...]  # padding
+    after: tuple[int, ...]
+
+    @classmethod
+    def create(
+        cls, image: tuple[int, ...], kernel: tuple[int, ...], stride: Any, padding: Any, dilation: Any
+    ) -> Window:
+        stride = arguments.per_axis("stride", stride, len(image), least=1)
+        dilation = arguments.per_axis("dilation", dilation, len(image), least=1)
+        spans = _spans(kernel, dilation)
+        before, after = zip(*_padding_pairs(padding, image, spans, stride), strict=True)
+        window = cls(image, kernel, stride, dilation, before, after)
+        if min(window.output) < 1:
+            raise ArgumentError(
+                f"the kernel {kernel} with dilation {dilation} spans {spans}; expected it to fit the input {image} "
+                f"with padding {padding!r}, which spans {window.padded}"
+            )
+        return window
+
+    @property
+    def rank(self) -> int:
+        return len(self.image)
+
+    @property
+    def taps(self) -> int:
+        return math.prod(self.kernel)
+
+    @property
+    def padded(self) -> tuple[int, ...]:
+        return tuple(map(sum, zip(self.before, self.image, self.after, strict=True)))
+
+    @property
+    def output(self) -> tuple[int, ...]:
+        axes = zip(self.padded, _spans(self.kernel, self.dilation), self.stride, strict=True)
+        return tuple((padded - span) // stride + 1 for padded, span, stride in axes)
+
+    def settings(self) -> dict[str, Any]:
+        """`stride`, `padding` and `dilation` in their shortest spelling."""
+        even = self.before == self.after
+        padding = _shortest(self.before) if even else tuple(zip(self.before, self.after, strict=True))
+        return unless_default(
+            stride=(_shortest(self.stride), 1), padding=(padding, 0), dilation=(_shortest(self.dilation), 1)
+        )
+
+
+def _shortest(values: tuple[int, ...]) -> int | tuple[int, ...]:
+    return values[0] if len(set(values)) == 1 else values
+
+
+def _spans(kernel: Sequence[int], dilation: Sequence[int]) -> tuple[int, ...]:
+    return tuple((taps - 1) * step + 1 for taps, step in zip(kernel, dilation, strict=True))
+
+
+def _padding_pairs(
+    padding: Any, image: Sequence[int], spans: Sequence[int], stride: Sequence[int]
+) -> list[tuple[int, ...]]:
+    rank = len(image)
+    if isinstance(padding, str):
+        arguments.one_of("padding", padding, ("valid", "same", "causal"))
+        if padding == "same":
+            totals = [
+                max(span - 1 - (size - 1) % step, 0) for size, span, step in zip(image, spans, stride, strict=True)
+            ]
+            return [(total // 2, total - total // 2) for total in totals]
+        return [(span - 1 if padding == "causal" else 0, 0) for span in spans]
+    if arguments.is_sequence(padding) and any(map(arguments.is_sequence, padding)):
+        if len(padding) != rank or not all(arguments.is_sequence(pair) and len(pair) == 2 for pair in padding):
+            raise ArgumentError(f"padding is {padding!r}; expected a (before, after) pair for each of {rank} axes")
+        return [arguments.integers("padding", pair, least=0) for pair in padding]
+    return [(amount, amount) for amount in arguments.per_axis("padding", padding, rank, least=0)]

@@ -1,0 +1,5 @@
+"""Drop-in replacements for PyTorch's and torchvision's functions and modules."""
+
+from tapwise.torch.deform import DeformConv2d, deform_conv2d
+
+__all__ = ["DeformConv2d", "deform_conv2d"]

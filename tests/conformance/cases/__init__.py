@@ -1,0 +1,10 @@
+"""Each module here has a list `CASES` for one operator."""
+
+import importlib
+import pkgutil
+
+CASES = [
+    case
+    for module in pkgutil.iter_modules(__path__)
+    for case in importlib.import_module(f"{__name__}.{module.name}").CASES
+]

@@ -1,0 +1,124 @@
+"""The places where a solution can run, and the guarded memory that it runs on."""
+
+import ctypes
+
+import numpy as np
+import torch
+
+from tapwise.arrays.kind import Frame
+from tapwise.arrays.numpy_kind import NUMPY, byte_strides
+from tapwise.backends import catalogue
+from tapwise.backends.algorithm import Target
+from tapwise.problems.spec import Spec
+
+POISON = 0xFF  # a NaN in every float type
+GUARD = 512  # bytes on each side
+
+
+class Guarded:
+    """An array whose gaps and surroundings hold NaN, so that a stray read shows and a stray write is found."""
+
+    def __init__(self, spec):
+        low, high = spec.extent
+        self.spec = spec
+        self.start = GUARD - low * spec.itemsize
+        self.start += -self.start % 16 + (0 if spec.aligned else min(spec.itemsize, 8))
+        self.memory = np.full(self.start + high * spec.itemsize + GUARD, POISON, np.uint8)
+
+    @property
+    def values(self):
+        return self._view(self.memory, self.spec.dtype)
+
+    def surroundings_are_intact(self):
+        memory, element = self.memory.copy(), f"V{self.spec.itemsize}"
+        self._view(memory, element)[...] = np.void(bytes([POISON] * self.spec.itemsize))
+        return bool(np.all(memory == POISON))
+
+    def _view(self, memory, dtype):
+        return np.ndarray(self.spec.shape, dtype, memory, self.start, byte_strides(self.spec))
+
+
+def guarded_workspace(nbytes):
+    """It starts at an odd address, as a caller's may."""
+    return Guarded(Spec((nbytes,), "uint8", device="cuda", aligned=False))
+
+
+class Cpu:
+    device = "cpu"
+    repeats = True  # whether a second run is worth its time, to check determinism
+
+    def target(self, case):
+        return Target(workers=3)  # more than one, and dividing nothing evenly
+
+    def skips(self, case):
+        return None
+
+    def run(self, solution, buffers):
+        arrays = [buffer.values for buffer in buffers]
+        frame = Frame([buffer.memory.ctypes.data + buffer.start for buffer in buffers], 0, arrays, NUMPY)
+        for step in solution.steps:
+            self.run_step(step, frame)
+
+    def run_step(self, step, frame):
+        step(frame)
+
+
+class Interpreter(Cpu):
+    """Runs the steps made for a small Hopper GPU on the host."""
+
+    device = "cuda"
+    repeats = False
+
+    def target(self, case):
+        return Target(4, "sm_90", 227 * 1024, case.tf32)
+
+    def skips(self, case):
+        if "bfloat16" in case.line:
+            return "the interpreter's bfloat16 arithmetic is wrong"
+        return "too large for the interpreter" if case.large else None
+
+    def run_step(self, step, frame):
+        import triton.language as tl
+
+        from tapwise.backends.gpu import launch
+        from tapwise.backends.schedule import View
+
+        def interpreted(value):
+            if isinstance(value, View):
+                assert not value.spec.aligned or value.address(frame) % 16 == 0
+                memory = (ctypes.c_char * 16).from_address(value.address(frame))
+                dtype = "uint8" if value.spec.dtype == "bool" else value.spec.dtype
+                return torch.frombuffer(memory, dtype=getattr(torch, dtype))
+            if isinstance(value, launch.Multiple):
+                assert value.value % value.of == 0
+            if isinstance(value, launch.Constant):
+                return tl.constexpr(value.value)
+            if isinstance(value, tuple) and not isinstance(value, launch.Multiple | launch.Float64):
+                return launch.retuple(value, [interpreted(item) for item in value])
+            return launch.plain(value)
+
+        with np.errstate(all="ignore"):
+            step.kernel[step.grid](**{name: interpreted(value) for name, value in step.arguments.items()})
+
+
+class Gpu:
+    device = "cuda"
+    repeats = True
+
+    def target(self, case):
+        return catalogue.target_for("cuda:0", tf32=case.tf32)
+
+    def skips(self, case):
+        return None
+
+    def run(self, solution, buffers):
+        copies = [torch.from_numpy(buffer.memory).cuda() for buffer in buffers]
+        addresses = [copy.data_ptr() + buffer.start for copy, buffer in zip(copies, buffers, strict=True)]
+        frame = Frame(addresses, torch.cuda.current_stream().cuda_stream, copies, None)
+        for step in solution.steps:
+            step(frame)
+        for copy, buffer in zip(copies, buffers, strict=True):
+            buffer.memory[:] = copy.cpu().numpy()
+
+
+VENUES = {"cpu": Cpu(), "gpu": Gpu()} if torch.cuda.is_available() else {"cpu": Cpu(), "interpreter": Interpreter()}
