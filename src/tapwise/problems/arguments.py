@@ -1,5 +1,6 @@
 """Checks that turn what a user passed into plain numbers, or say what is wrong with it."""
 
+import math
 import numbers
 from collections.abc import Sequence
 from typing import Any
@@ -43,9 +44,9 @@ def groups(value: Any, in_channels: int, out_channels: int) -> int:
 
 
 def real(name: str, value: Any) -> float:
-    """`value` as a float."""
-    if isinstance(value, bool) or not isinstance(value, numbers.Real):
-        raise ArgumentError(f"{name} is {value!r}; expected a number")
+    """`value` as a finite float."""
+    if isinstance(value, bool) or not isinstance(value, numbers.Real) or not math.isfinite(value):
+        raise ArgumentError(f"{name} is {value!r}; expected a finite number")
     return float(value)
 
 

@@ -8,7 +8,11 @@ from tapwise.errors import ArgumentError
 FLOATS = ("float16", "bfloat16", "float32", "float64")
 INTEGERS = tuple(f"{sign}int{bits}" for sign in ("", "u") for bits in (8, 16, 32, 64))
 FLOAT8S = ("float8_e4m3fn", "float8_e4m3fnuz", "float8_e5m2", "float8_e5m2fnuz", "float8_e8m0fnu")
-ITEMSIZE = {name: np.dtype(name).itemsize for name in (*FLOATS, *INTEGERS, *FLOAT8S, "bool", "complex64", "complex128")}
+NUMBERS = (*FLOATS, *INTEGERS, *FLOAT8S, "bool", "complex64", "complex128")
+#: So many bytes with no meaning of their own. Every other type, such as a record or a date, is moved as one of these.
+OPAQUE = tuple(f"V{size}" for size in range(1, 17))
+ITEMSIZE = {name: np.dtype(name).itemsize for name in NUMBERS + OPAQUE}
+BY_LOWER_CASE = {name.lower(): name for name in ITEMSIZE}
 
 
 def name_of(dtype: object) -> str:

@@ -41,8 +41,8 @@ def read_spec(name: str, text: str, dtype: str, device: str) -> Spec:
             strides = dense_strides(shape, channels_last(len(shape)))
         elif mark == "unaligned":
             aligned = False
-        elif mark in dtypes.ITEMSIZE:
-            dtype = mark
+        elif mark in dtypes.BY_LOWER_CASE:
+            dtype = dtypes.BY_LOWER_CASE[mark]
         else:
             raise ArgumentError(
                 f"{name} has the mark {mark!r}; expected a dtype, 'unaligned', or 'last' on an image without strides"

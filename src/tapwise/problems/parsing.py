@@ -8,15 +8,22 @@ from tapwise.errors import ArgumentError
 from tapwise.problems import arguments, dtypes, notation
 from tapwise.problems.clear import Clear
 from tapwise.problems.deform import DeformConv, DeformConvBackward
+from tapwise.problems.elementwise import Activate, ActivateBackward, Binary
+from tapwise.problems.lrn import Lrn, LrnBackward
 from tapwise.problems.problem import Problem
 from tapwise.problems.relayout import Relayout
 
 PROBLEM_TYPES: dict[str, type[Problem]] = {
     problem_type.name: problem_type
     for problem_type in (
+        Activate,
+        ActivateBackward,
+        Binary,
         Clear,
         DeformConv,
         DeformConvBackward,
+        Lrn,
+        LrnBackward,
         Relayout,
     )
 }
@@ -39,8 +46,8 @@ def parse(line: str, *, dtype: str = "float32", device: str = "cpu") -> Problem:
             raise ArgumentError(f"{key} is given twice; expected it once")
         if equals:
             texts[arguments.one_of(f"a key of {name}", key, list(parameters))] = text
-        elif word in dtypes.ITEMSIZE:
-            dtype = word
+        elif word in dtypes.BY_LOWER_CASE:
+            dtype = dtypes.BY_LOWER_CASE[word]
         elif word.startswith(("cpu", "cuda")):
             device = word
         else:

@@ -108,6 +108,13 @@ def check_same_dtype(operands: Mapping[str, Spec | None]) -> None:
             raise ArgumentError(f"{name} has dtype {spec.dtype}; expected {anchor.dtype}, the dtype of {first}")
 
 
+def check_alike(operands: Mapping[str, Spec | None]) -> None:
+    """All are on one device and of one float type."""
+    check_one_device(operands)
+    check_floats(operands)
+    check_same_dtype(operands)
+
+
 def check_shape(name: str, spec: Spec | None, shape: Sequence[int], meaning: str) -> None:
     if spec is not None and spec.shape != tuple(shape):
         raise ArgumentError(f"{name} has shape {spec.shape}; expected {tuple(shape)}, {meaning}")

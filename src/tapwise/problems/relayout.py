@@ -8,6 +8,7 @@ from typing import Any, NamedTuple
 
 from tapwise.errors import ArgumentError
 from tapwise.problems import dtypes
+from tapwise.problems.joint import join
 from tapwise.problems.problem import OVERWRITE, Blend, Problem, check_floats, check_one_device, check_writable
 from tapwise.problems.spec import Spec
 
@@ -70,15 +71,9 @@ class Relayout(Problem):
         paired = _pair_axes(self.src, self.dst)
         if paired is None:
             return None
-        src_start = sum((axis.size - 1) * axis.src for axis in paired if axis.dst < 0)
-        dst_start = sum((axis.size - 1) * axis.dst for axis in paired if axis.dst < 0)
-        forward = [Axis(size, -src, -dst) if dst < 0 else Axis(size, src, dst) for size, src, dst in paired]
-
-        axes: list[Axis] = []
-        for size, src, dst in sorted(forward, key=lambda axis: -axis.dst):
-            continues = axes and (axes[-1].src, axes[-1].dst) == (size * src, size * dst)
-            axes.append(Axis(size * axes.pop().size if continues else size, src, dst))
-        return Canonical(tuple(axes) or (Axis(1, 1, 1),), src_start, dst_start)
+        sizes, src, dst = zip(*paired or [Axis(1, 1, 1)], strict=True)
+        shape, strides, starts = join(sizes, {"src": src, "dst": dst})
+        return Canonical(tuple(map(Axis, shape, *strides.values())), *starts.values())
 
 
 def _pair_axes(src: Spec, dst: Spec) -> list[Axis] | None:

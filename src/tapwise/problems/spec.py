@@ -99,6 +99,11 @@ class Spec:
             size == 1 or a == b for size, a, b in zip(self.shape, self.strides, other.strides, strict=True)
         )
 
+    def broadcast_strides(self, shape: Sequence[int]) -> tuple[int, ...]:
+        """The strides of this array once it is broadcast to `shape`."""
+        own = (0 if size == 1 else stride for size, stride in zip(self.shape, self.strides, strict=True))
+        return (0,) * (len(shape) - self.ndim) + tuple(own)
+
     def overlaps_itself(self) -> bool:
         """Whether two elements may share an address: each axis must step past all the finer ones."""
         span = 1

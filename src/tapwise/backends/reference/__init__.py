@@ -5,6 +5,11 @@ from tapwise.backends.algorithm import Listing
 ALGORITHMS: Listing = {
     "clear": {"reference": "copies.ClearReference"},
     "relayout": {"reference": "copies.RelayoutReference"},
+    "activation": {"reference": "elementwise.Forward"},
+    "activation_backward": {"reference": "elementwise.Backward"},
+    "binary": {"reference": "elementwise.BinaryForward"},
+    "lrn": {"reference": "lrn.Forward"},
+    "lrn_backward": {"reference": "lrn.Backward"},
     "deform_conv": {"reference": "deform.Forward"},
     "deform_conv_backward": {"reference": "deform.Backward"},
 }
