@@ -1,0 +1,1 @@
+"""Checks and times tapwise beside other libraries. See docs/benchmarking.md."""
