@@ -1,0 +1,188 @@
+"""Two-dimensional tiles, read along the source's fastest axes and written along the destination's.
+
+A tile's rows and columns may each span several axes, so that short axes still fill it. The rest form a batch.
+"""
+
+from typing import NamedTuple
+
+import triton
+import triton.language as tl
+
+from tapwise.backends.algorithm import Target
+from tapwise.backends.gpu import blending, indexing
+from tapwise.backends.gpu.indexing import Walk, count, divide, offsets, power_of_two, program_index
+from tapwise.backends.gpu.launch import Constant, Multiple, launch
+from tapwise.backends.gpu.mapping.task import Task, evaluate
+from tapwise.backends.schedule import Schedule
+from tapwise.problems.spec import Spec
+
+SIDE = 64  # a tile's usual side: at least 128 bytes, a cache line, of all but single bytes
+LONG_SIDE = 6 * SIDE  # a last tile that is not whole then wastes few lanes
+
+
+class Config(NamedTuple):
+    rows: tuple[int, ...]  # axes, outermost first
+    columns: tuple[int, ...]
+    block_rows: int
+    block_columns: int
+    num_warps: int
+
+
+class Access(NamedTuple):
+    """How a kernel finds a tile of one array."""
+
+    batch: Walk
+    rows: Walk
+    columns: Walk
+    transposed: Constant  # it is fastest along the rows
+    vector: Constant
+
+
+def configs(task: Task, target: Target, rows: tuple[int, ...], columns: tuple[int, ...]) -> list[Config]:
+    dst = task.dst.spec
+    areas = [SIDE * SIDE // (2 if task.itemsize == 8 else 1), SIDE * SIDE // 4]
+    is_small = dst.size < areas[0] * 4 * target.workers
+    sides = count(dst, rows), count(dst, columns)
+    blocks = [_block(*sides, area) for area in (areas[::-1] if is_small else areas)]
+    return [Config(rows, columns, height, width, 8 if height * width > 2048 else 4) for height, width in blocks]
+
+
+def _block(rows: int, columns: int, area: int) -> tuple[int, int]:
+    """The squarest tile of at most `area` that overhangs neither side by much."""
+    height, width = _longest_fit(rows), _longest_fit(columns)
+    while height * width > area:
+        height, width = (height // 2, width) if height >= width else (height, width // 2)
+    return height, width
+
+
+def _longest_fit(size: int) -> int:
+    side = power_of_two(size)
+    while side > SIDE // 2 and -size % side > size / 4:
+        side //= 2
+    return side
+
+
+def transposing_groups(src: Spec, dst: Spec) -> tuple[tuple[int, ...], tuple[int, ...]]:
+    """The axes for rows and for columns: each side's fastest, joined by its next ones while it is short."""
+    src_order, dst_order = _fastest_first(src), _fastest_first(dst)
+    rows: list[int] = []
+    columns = dst_order[:1]
+    while True:
+        free = [axis for axis in dst_order if axis not in rows + columns]
+        height, width = count(dst, rows), count(dst, columns)
+        # A side takes an axis that is not its next in memory only if the tile would otherwise be too small.
+        choices = [
+            (size, group, axis)
+            for size, group, order in ((height, rows, src_order), (width, columns, dst_order))
+            for axis in [axis for axis in order if axis in free][:1]
+            if size < LONG_SIDE
+            and (not group or order.index(axis) == order.index(group[-1]) + 1 or height * width < SIDE * SIDE // 2)
+        ]
+        if not choices:
+            return tuple(rows[::-1]), tuple(columns[::-1])
+        _, group, axis = min(choices, key=lambda choice: choice[0])
+        group.append(axis)
+
+
+def _fastest_first(spec: Spec) -> list[int]:
+    """Broadcast axes come last, as the cache serves them in any order."""
+    axes = (axis for axis in range(spec.ndim) if spec.shape[axis] > 1)
+    return sorted(axes, key=lambda axis: (spec.strides[axis] == 0, abs(spec.strides[axis])))
+
+
+def fastest_axis(spec: Spec) -> int | None:
+    return next(iter(_fastest_first(spec)), None)
+
+
+def add(schedule: Schedule, task: Task, config: Config) -> None:
+    dst, rows, columns = task.dst.spec, config.rows, config.columns
+    # Programs that run together should share cache lines and memory pages, on either side.
+    batch = sorted(
+        (axis for axis in range(dst.ndim) if axis not in rows + columns),
+        key=lambda axis: -min(dst.strides[axis], abs(task.a.spec.strides[axis])),
+    )
+
+    def access(spec: Spec) -> Access:
+        transposed = fastest_axis(spec) in rows
+        along, block = (rows, config.block_rows) if transposed else (columns, config.block_columns)
+        return Access(
+            batch=indexing.walk(spec, task.wide, batch),
+            rows=indexing.walk(spec, task.wide, rows),
+            columns=indexing.walk(spec, task.wide, columns),
+            transposed=Constant(transposed),
+            vector=Constant(min(indexing.vector_width(spec, along), block)),
+        )
+
+    accesses = {f"{name}_access": access(view.spec) for name, view in task.views.items()}
+
+    def side(axes: tuple[int, ...], transposed: bool) -> Multiple:
+        widths = [access.vector.value for access in accesses.values() if access.transposed.value == transposed]
+        return Multiple(count(dst, axes), max(widths, default=1))
+
+    row_tiles = triton.cdiv(count(dst, rows), config.block_rows)
+    column_tiles = triton.cdiv(count(dst, columns), config.block_columns)
+    launch(
+        schedule,
+        map_tiles,
+        [count(dst, batch) * row_tiles * column_tiles],
+        **task.arguments(),
+        **{"b_access": None} | accesses,
+        height=side(rows, True),
+        width=side(columns, False),
+        row_tiles=indexing.divisor(row_tiles),
+        column_tiles=indexing.divisor(column_tiles),
+        BLOCK_ROWS=config.block_rows,
+        BLOCK_COLUMNS=config.block_columns,
+        num_warps=config.num_warps,
+    )
+
+
+@triton.jit
+def map_tiles(
+    dst,
+    a,
+    b,
+    dst_access,
+    a_access,
+    b_access,
+    height,
+    width,
+    row_tiles,
+    column_tiles,
+    parameters,
+    blend,
+    FUNCTION: tl.constexpr,
+    BLOCK_ROWS: tl.constexpr,
+    BLOCK_COLUMNS: tl.constexpr,
+    WIDE: tl.constexpr,
+):
+    tile = program_index(WIDE)
+    band = divide(tile, column_tiles)
+    batch = divide(band, row_tiles)
+    rows = (band - batch * row_tiles.size.to(tile.dtype)) * BLOCK_ROWS + tl.arange(0, BLOCK_ROWS)
+    columns = (tile - band * column_tiles.size.to(tile.dtype)) * BLOCK_COLUMNS + tl.arange(0, BLOCK_COLUMNS)
+    mask = (rows < height)[:, None] & (columns < width)[None, :]
+
+    a_values = _load(a, a_access, batch, rows, columns, mask)
+    b_values = None if b is None else _load(b, b_access, batch, rows, columns, mask)
+    result = evaluate(a_values, b_values, parameters, FUNCTION)
+    blending.store(_pointers(dst, dst_access, batch, rows, columns), result, mask, blend)
+
+
+@triton.jit
+def _load(array, access, batch, rows, columns, mask):
+    pointers = _pointers(array, access, batch, rows, columns)
+    if access.transposed:
+        return tl.load(pointers, mask.T).T
+    else:
+        return tl.load(pointers, mask)
+
+
+@triton.jit
+def _pointers(array, access, batch, rows, columns):
+    """A tile with the array's fastest side last, which is the side that Triton spreads a warp along."""
+    slow, fast = offsets(rows, access.rows), offsets(columns, access.columns)
+    if access.transposed:
+        slow, fast = fast, slow
+    places = (offsets(batch, access.batch) + slow)[:, None] + fast[None, :]
+    return array + tl.max_contiguous(tl.multiple_of(places, [1, access.vector]), [1, access.vector])
