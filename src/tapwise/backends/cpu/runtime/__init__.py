@@ -1,0 +1,1 @@
+"""Compiles kernels, keeps them on disk and runs them on threads."""
