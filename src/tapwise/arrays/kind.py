@@ -1,7 +1,10 @@
 """The interface to an array library."""
 
+from __future__ import annotations
+
 from abc import ABC, abstractmethod
-from collections.abc import Callable, Hashable, Sequence
+from collections.abc import Callable, Hashable, Mapping, Sequence
+from dataclasses import dataclass
 from typing import Any, NamedTuple
 
 from numpy.typing import NDArray
@@ -20,43 +23,62 @@ class Switches(NamedTuple):
     warn_only: bool = False
 
 
-class Frame(NamedTuple):
+@dataclass(slots=True)
+class Frame:
     """The memory of one call. Both lists follow the problem's `operands`, and end with the workspace."""
 
     addresses: list[int]
     stream: int
     arrays: list[Array]
-    kind: "Kind"
+    kind: Kind
 
 
 Step = Callable[[Frame], None]
+Allocator = Callable[[], Array]
+Runner = Callable[[list[Array]], None]
 
 
 class Kind(ABC):
     """One array library: how to describe, allocate and run on its arrays."""
 
     noun: str
+    array_type: type
 
     @abstractmethod
-    def signature(self, name: str, array: Array) -> Hashable:
-        """A key that fixes `spec` and is cheap to make, as every call makes one for each array."""
+    def key(self, arrays: Sequence[Array], family: str | None) -> Hashable:
+        """A cheap value that fixes the thread count, `switches(family)` and what `describe` makes of each array.
+
+        Every call makes one, so it checks nothing: on an array that `describe` refuses, it may raise anything.
+        """
+
+    def describe(self, name: str, array: Array) -> Spec:
+        """The Spec of the argument called `name`, or an error that says why it has none."""
+        if not isinstance(array, self.array_type):
+            raise ArgumentError(f"{name} is of type {type(array).__name__}; expected {self.noun}, like the first array")
+        try:
+            return self._spec(array)
+        except ArgumentError as error:
+            raise ArgumentError(f"{name}'s {error}") from None
 
     @abstractmethod
-    def spec(self, signature: Any) -> Spec: ...
+    def _spec(self, array: Array) -> Spec: ...
 
     @abstractmethod
     def address(self, array: Array) -> int:
         """Where the element at index 0 lies."""
 
     @abstractmethod
-    def allocator(self, spec: Spec) -> Callable[[], Array]:
-        """A function that returns a new, uninitialised array of `spec`, which has no gaps."""
+    def allocator(self, spec: Spec, dtype: Any = None) -> Allocator:
+        """A function that returns a new, uninitialised array of `spec`, which has no gaps.
+
+        `dtype` is the library's own type, which an opaque `spec.dtype` does not tell.
+        """
 
     @abstractmethod
-    def run(self, steps: Sequence[Step], arrays: list[Array], device: str, workspace_bytes: int) -> None:
-        """Runs the steps in order, on the device's current stream.
+    def runner(self, steps: Sequence[Step], device: str, new: Mapping[int, Allocator], workspace_bytes: int) -> Runner:
+        """A function that runs the steps on a list of operands, on the device's current stream.
 
-        Unless `workspace_bytes` is 0, that much scratch memory is allocated and added to `arrays`.
+        It first inserts the arrays of `new` at their slots, in order, and appends a workspace unless its size is 0.
         """
 
     @abstractmethod
@@ -75,13 +97,6 @@ class Kind(ABC):
     def claim(self, name: str, array: Array) -> None:
         """Checks that the caller's `array` may be written, and tells its library that it will be."""
 
-    def named_spec(self, name: str, signature: Any) -> Spec:
-        """`spec`, with errors that name the argument."""
-        try:
-            return self.spec(signature)
-        except ArgumentError as error:
-            raise ArgumentError(f"{name}'s {error}") from None
-
     def is_traced(self, arrays: Sequence[Array]) -> bool:
         """Whether automatic differentiation is recording any of `arrays`."""
         return False
@@ -92,10 +107,4 @@ class Kind(ABC):
 
     def switches(self, family: str | None) -> Switches:
         """The library's settings for operators of `family` (see `Problem.switches`)."""
-        return _NO_SWITCHES
-
-    def foreign(self, name: str, array: object) -> ArgumentError:
-        return ArgumentError(f"{name} is of type {type(array).__name__}; expected {self.noun}, like the first array")
-
-
-_NO_SWITCHES = Switches()
+        return Switches()

@@ -1,70 +1,99 @@
 """PyTorch tensors."""
 
-import functools
-from collections.abc import Callable, Hashable, Sequence
+from collections.abc import Hashable, Mapping, Sequence
 from typing import Any
 
 import numpy as np
 import torch
 from numpy.typing import NDArray
+from torch import Tensor
 from torch.autograd import forward_ad
 
-from tapwise.arrays import torch_private
-from tapwise.arrays.kind import Array, Frame, Kind, Step, Switches
-from tapwise.arrays.numpy_kind import run_on_host
+from tapwise.arrays import huge_pages, torch_private
+from tapwise.arrays.kind import Allocator, Array, Frame, Kind, Runner, Step, Switches
+from tapwise.arrays.numpy_kind import array_at, host_runner
 from tapwise.errors import ArgumentError
-from tapwise.problems import dtypes
-from tapwise.problems.spec import ALIGNMENT, Spec
+from tapwise.problems.spec import ALIGNMENT, Spec, device_name
 
-_device = functools.cache(torch.device)
+_AUTOCAST_TYPES = {torch.float16: "float16", torch.bfloat16: "bfloat16"}
 
 
 class TorchKind(Kind):
     noun = "a PyTorch tensor"
+    array_type = Tensor
+    address = staticmethod(Tensor.data_ptr)  # type: ignore[assignment]
 
-    def signature(self, name: str, array: Array) -> Hashable:
-        if not isinstance(array, torch.Tensor):
-            raise self.foreign(name, array)
+    def key(self, arrays: Sequence[Array], family: str | None) -> Hashable:
+        key: list[Any] = [
+            torch.get_num_threads(),
+            torch.are_deterministic_algorithms_enabled() and torch.get_deterministic_debug_mode(),
+            family and torch_private.matmul_precision(),
+        ]
+        for array in arrays:
+            if array is None:
+                key.append(None)
+            else:
+                address = array.data_ptr()
+                placement = address % ALIGNMENT if address else None
+                is_lazy = array.is_neg() or array.is_conj()
+                key += (type(array), array.shape, array.stride(), array.dtype, array.device, placement, is_lazy)
+        return tuple(key)
+
+    def _spec(self, array: Array) -> Spec:
         if array.layout is not torch.strided or array.is_nested:
-            raise ArgumentError(f"{name} is a sparse, nested or opaque tensor; expected a dense one")
+            raise ArgumentError(f"layout is {'nested' if array.is_nested else array.layout}; expected a dense tensor")
         if array.is_neg() or array.is_conj():
-            raise ArgumentError(f"{name} is a lazily negated or conjugated view; expected {name}.clone()")
-        return array.shape, array.stride(), array.dtype, array.device, array.data_ptr() % ALIGNMENT == 0
+            raise ArgumentError("values are negated or conjugated lazily; expected them resolved, as by clone()")
+        device = device_name(array.device)
+        if not _has_memory(array):
+            raise ArgumentError(
+                "elements are not in memory, as with a fake or distributed tensor or within torch.func; "
+                "expected a plain tensor"
+            )
+        return Spec(array.shape, array.dtype, array.stride(), device, array.data_ptr() % ALIGNMENT == 0)
 
-    def spec(self, signature: Any) -> Spec:
-        shape, strides, dtype, device, aligned = signature
-        return Spec(shape, dtype, strides, device, aligned)
+    def allocator(self, spec: Spec, dtype: Any = None) -> Allocator:
+        """On a GPU, the allocator must be called with that device current, as it is within a `runner`."""
+        on_gpu, nbytes = spec.device != "cpu", spec.nbytes
+        allocate = torch_private.allocator(spec.shape, spec.strides, dtype or getattr(torch, spec.dtype), on_gpu)
+        if on_gpu or not huge_pages.are_useful(nbytes):
+            return allocate
 
-    def address(self, array: Array) -> int:
-        return int(array.data_ptr())
+        def allocate_on_huge_pages() -> Array:
+            tensor = allocate()
+            huge_pages.advise(tensor.data_ptr(), nbytes)
+            return tensor
 
-    def allocator(self, spec: Spec) -> Callable[[], Array]:
-        dtype = getattr(torch, spec.dtype)
-        return functools.partial(
-            torch.empty_strided, spec.shape, spec.strides, dtype=dtype, device=_device(spec.device)
-        )
+        return allocate_on_huge_pages
 
-    def run(self, steps: Sequence[Step], arrays: list[Array], device: str, workspace_bytes: int) -> None:
+    def runner(self, steps: Sequence[Step], device: str, new: Mapping[int, Allocator], workspace_bytes: int) -> Runner:
         if device == "cpu":
-            return run_on_host(self, steps, arrays, workspace_bytes)
-        gpu = _device(device)
-        if gpu.index != torch.cuda.current_device():
-            with torch.cuda.device(gpu):
-                return self.run(steps, arrays, device, workspace_bytes)
-        if workspace_bytes:
-            # The allocator hands this block to later work on the same stream only, so it may be freed on return.
-            arrays.append(torch.empty(workspace_bytes, dtype=torch.uint8, device=gpu))
-        frame = Frame([array.data_ptr() for array in arrays], torch_private.current_stream(gpu.index), arrays, self)
-        for step in steps:
-            step(frame)
+            return host_runner(self, steps, new, workspace_bytes)
+        index, allocators, address = torch.device(device).index, tuple(new.items()), Tensor.data_ptr
+        current_device, current_stream = torch_private.current_device, torch_private.current_stream
+        allocate_workspace = torch_private.allocator((workspace_bytes,), (1,), torch.uint8, on_gpu=True)
+
+        def run(arrays: list[Array]) -> None:
+            if current_device() != index:
+                with torch.cuda.device(index):
+                    return run(arrays)
+            for slot, allocate in allocators:
+                arrays.insert(slot, allocate())
+            if workspace_bytes:
+                # The allocator hands this block to later work on the same stream only, so it may be freed on return.
+                arrays.append(allocate_workspace())
+            frame = Frame([*map(address, arrays)], current_stream(index), arrays, self)
+            for step in steps:
+                step(frame)
+
+        return run
 
     def view(self, array: Array, spec: Spec, start: int = 0) -> Array:
         return array.detach().as_strided(spec.shape, spec.strides, array.storage_offset() + start)
 
     def read(self, array: Array, spec: Spec) -> NDArray[Any]:
-        dense = torch.empty(spec.size, dtype=array.dtype, device="cpu")
-        dense.view(spec.shape).copy_(self.view(array, spec))
-        return dense.view(torch.uint8).numpy().view(spec.dtype).reshape(spec.shape)
+        host = self.view(array, spec).cpu()
+        return array_at(host.data_ptr(), Spec(spec.shape, spec.dtype, host.stride()), host).view(spec.dtype)
 
     def write(self, array: Array, spec: Spec, values: NDArray[Any]) -> None:
         raw = torch.from_numpy(np.array(values, spec.dtype, order="C").reshape(-1).view(np.uint8))
@@ -78,26 +107,34 @@ class TorchKind(Kind):
     def is_traced(self, arrays: Sequence[Array]) -> bool:
         if torch.is_grad_enabled():
             for array in arrays:
-                if getattr(array, "requires_grad", False):
+                if array is not None and array.requires_grad:
                     return True
         return torch_private.forward_mode_active() and any(
-            isinstance(array, torch.Tensor) and forward_ad.unpack_dual(array).tangent is not None for array in arrays
+            array is not None and forward_ad.unpack_dual(array).tangent is not None for array in arrays
         )
 
     def autocast(self, array: Array) -> str | None:
+        if not torch_private.any_autocast():
+            return None
         device_type = "cuda" if array.is_cuda else "cpu"
         if not torch.is_autocast_enabled(device_type) or array.dtype is torch.float64:
             return None
-        wanted = torch.get_autocast_dtype(device_type)
-        return dtypes.name_of(wanted) if wanted.itemsize == 2 else None
+        return _AUTOCAST_TYPES.get(torch.get_autocast_dtype(device_type))
 
     def switches(self, family: str | None) -> Switches:
         deterministic = torch.are_deterministic_algorithms_enabled()
         return Switches(
-            family == "matmul" and torch.backends.cuda.matmul.fp32_precision == "tf32",
+            family == "matmul" and torch_private.matmul_precision() == "tf32",
             deterministic,
             deterministic and torch.is_deterministic_algorithms_warn_only_enabled(),
         )
+
+
+def _has_memory(tensor: Tensor) -> bool:
+    try:
+        return tensor.numel() == 0 or (tensor.data_ptr() != 0 and tensor.untyped_storage().data_ptr() != 0)
+    except RuntimeError:  # how wrappers of other tensors say so
+        return False
 
 
 TORCH = TorchKind()

@@ -1,12 +1,48 @@
 """Every use of a private part of PyTorch. Each replaces a public call that is too slow to make on every launch."""
 
+import functools
+from collections.abc import Callable
+from typing import Any, TypeVar
+
 import torch
 from torch.autograd import forward_ad
 
+FunctionT = TypeVar("FunctionT", bound=Callable[..., Any])
 
-def current_stream(device_index: int) -> int:
-    """`torch.cuda.current_stream(device_index).cuda_stream`."""
-    return torch._C._cuda_getCurrentRawStream(device_index)
+_C: Any = torch._C
+
+
+def _cuda_only(name: str) -> Any:
+    return getattr(_C, name) if torch.backends.cuda.is_built() else None
+
+
+#: `torch.cuda.current_device()`.
+current_device: Callable[[], int] = _cuda_only("_cuda_getDevice")
+#: `torch.cuda.current_stream(index).cuda_stream`.
+current_stream: Callable[[int], int] = _cuda_only("_cuda_getCurrentRawStream")
+#: `torch.backends.cuda.matmul.fp32_precision`, which reflects the older switches too.
+matmul_precision: Callable[[], str] = functools.partial(_C._get_fp32_precision_getter, "cuda", "matmul")
+#: `torch.is_autocast_enabled(device_type)` for any type of device.
+any_autocast: Callable[[], bool] = _C._is_any_autocast_enabled
+
+
+def allocator(shape: tuple[int, ...], strides: tuple[int, ...], dtype: torch.dtype, on_gpu: bool) -> Callable[[], Any]:
+    """`torch.empty_strided` on the CPU or the current GPU, as compiled graphs call it: in under half the time."""
+    guards = _C._dynamo.guards
+    return functools.partial(guards._empty_strided_cuda if on_gpu else guards._empty_strided_cpu, shape, strides, dtype)
+
+
+def applier(function: type[torch.autograd.Function]) -> Callable[..., Any]:
+    """`function.apply`, without the wrapper for `torch.func` that older releases put around it."""
+    return _C._FunctionBase.__dict__["apply"].__get__(None, function)  # type: ignore[no-any-return]
+
+
+def never_compile(function: FunctionT) -> FunctionT:
+    """`torch.compiler.disable` for a function that breaks the graph, without a wrapper or the compiler's import."""
+    frames = _C._dynamo.eval_frame
+    skip = frames._FrameAction.SKIP
+    frames.set_code_exec_strategy(function.__code__, frames._FrameExecStrategy(skip, skip))
+    return function
 
 
 def forward_mode_active() -> bool:

@@ -2,9 +2,8 @@
 
 import itertools
 from collections.abc import Sequence
-from typing import Any
+from functools import partial
 
-from tapwise.arrays import kind_of
 from tapwise.arrays.kind import Array
 from tapwise.ops.operator import Operator, Recorded
 from tapwise.problems.deform import DeformConv, DeformConvBackward
@@ -16,49 +15,49 @@ _SETTINGS = ("stride", "padding", "dilation", "groups", "layout", "autocast")
 _GRADIENTS = ("dx", "doffset", "dw", "dbias", "dmask")  # in the order of the forward pass's arrays
 
 
-def _gradient(call: Recorded, dy: Array) -> Any:
-    x, offset, w, bias, mask = call.arrays
-    want = tuple(itertools.compress(_GRADIENTS, call.wanted))
-    settings = (*call.settings[: len(_SETTINGS)], want, None if bias is None else bias.dtype)
-    return _BACKWARD((dy, x, offset, w, mask), settings, options=call.options)
+def _gradient(call: Recorded, saved: Sequence[Array], wanted: Sequence[bool], dy: Array) -> Sequence[Array]:
+    x, offset, w, _, mask = saved
+    problem, (stride, padding, dilation, _, layout, autocast) = call.problem, call.settings
+    want, bias_dtype = tuple(itertools.compress(_GRADIENTS, wanted)), problem.bias and problem.bias.dtype
+    settings = (want, bias_dtype, stride, padding, dilation, problem.sizes.groups, layout, autocast)
+    dx, doffset, dmask, dw, dbias = _BACKWARD.call((dy, x, offset, w, mask), settings, options=call.options)
+    return dx, doffset, dw, dbias, dmask
 
 
 FORWARD = Operator(
     DeformConv,
     arrays=DeformConv.inputs,
+    settings=_SETTINGS,
+    results=DeformConv.outputs,
     optional=("bias", "mask"),
-    settings=(*_SETTINGS, "contiguous"),
-    results=("y",),
+    autocasts=True,
     gradient=_gradient,
-    saves=DeformConv.inputs,
 )
 _BACKWARD = Operator(
     DeformConvBackward,
     arrays=DeformConvBackward.inputs,
+    settings=("want", "bias_dtype", *_SETTINGS),
+    results=DeformConvBackward.outputs,
     optional=("mask",),
-    settings=(*_SETTINGS, "want", "bias_dtype"),
-    results=_GRADIENTS,
 )
 _BACKWARD_DATA = Operator(
     DeformConvBackward,
     arrays=DeformConvBackward.inputs,
-    optional=("mask",),
     settings=_SETTINGS,
     results=("dx", "doffset", "dmask"),
-    fixed={"want": ("dx", "doffset", "dmask")},
+    optional=("mask",),
+    create=partial(DeformConvBackward.create, want=("dx", "doffset", "dmask")),
+    autocasts=True,
 )
 _BACKWARD_FILTER = Operator(
     DeformConvBackward,
     arrays=("dy", "x", "offset", "mask"),
-    optional=("mask",),
-    settings=(*_SETTINGS, "w_shape"),
+    settings=("w_shape", *_SETTINGS),
     results=("dw",),
-    fixed={"want": "dw"},
+    optional=("mask",),
+    create=partial(DeformConvBackward.create, want="dw"),
+    autocasts=True,
 )
-
-
-def autocast_type(x: Array) -> str | None:
-    return kind_of("x", x).autocast(x)
 
 
 @FORWARD.implements
@@ -99,8 +98,7 @@ def deform_conv(
         >>> tw.deform_conv(x, np.zeros((1, 18, 8, 8), np.float32), w, padding=1).shape
         (1, 6, 8, 8)
     """
-    settings = (stride, padding, dilation, groups, layout, autocast_type(x), False)
-    return FORWARD((x, offset, w, bias, mask), settings, out, blend)
+    return FORWARD.call((x, offset, w, bias, mask), (stride, padding, dilation, groups, layout), out, blend)
 
 
 @_BACKWARD_DATA.implements
@@ -123,8 +121,8 @@ def deform_conv_backward_data(
 
     At an integer coordinate, `doffset` is the slope towards the next pixel.
     """
-    settings = (stride, padding, dilation, groups, layout, autocast_type(x))
-    gradients: tuple[Array, Array, Array | None] = _BACKWARD_DATA((dy, x, offset, w, mask), settings, out, blend)
+    settings = (stride, padding, dilation, groups, layout)
+    gradients: tuple[Array, Array, Array | None] = _BACKWARD_DATA.call((dy, x, offset, w, mask), settings, out, blend)
     return gradients
 
 
@@ -145,5 +143,5 @@ def deform_conv_backward_filter(
     blend: tuple[float, float] | None = None,
 ) -> Array:
     """`dw` for `deform_conv`, given the gradient `dy` of its result."""
-    settings = (stride, padding, dilation, groups, layout, autocast_type(x), w_shape)
-    return _BACKWARD_FILTER((dy, x, offset, mask), settings, out, blend)
+    settings = (w_shape, stride, padding, dilation, groups, layout)
+    return _BACKWARD_FILTER.call((dy, x, offset, mask), settings, out, blend)

@@ -2,41 +2,51 @@
 
 from __future__ import annotations
 
+import contextlib
 import functools
-import warnings
-from collections.abc import Callable, Hashable, Mapping, Sequence
+import marshal
+from collections.abc import Callable, Hashable, Sequence
 from dataclasses import dataclass, field
-from typing import Any, NamedTuple, TypeVar
+from typing import Any, TypeVar
 
-from tapwise import environment
-from tapwise.arrays import kind_of
-from tapwise.arrays.kind import Array, Kind, Switches
-from tapwise.backends import catalogue
-from tapwise.backends.algorithm import DETERMINISTIC, Target
-from tapwise.engine import chooser
-from tapwise.engine import options as engine_options
-from tapwise.engine.options import Options
-from tapwise.errors import ArgumentError, NoAlgorithmError
-from tapwise.ops.binding import Binding, Request
+from tapwise.arrays import is_compiling, kind_of
+from tapwise.arrays.kind import Array, Kind
+from tapwise.engine.options import Options, current
+from tapwise.errors import ArgumentError
+from tapwise.ops.binding import Binding
+from tapwise.ops.request import Request, solve
+from tapwise.problems import arguments
 from tapwise.problems.problem import Problem
 
 FunctionT = TypeVar("FunctionT", bound=Callable[..., Any])
+ValueT = TypeVar("ValueT")
+
+MEMO_SIZE = 4096  # distinct calls of one operator or plan; a few kilobytes each
+# Settings enter a key marshalled: that is quick, takes lists, and tells 1 from 1.0 and True at any depth.
+_MARSHAL_VERSION = 2  # the last whose bytes do not depend on reference counts
 
 
-class Recorded(NamedTuple):
-    """What a gradient rule is told of the forward call."""
+@dataclass(frozen=True, slots=True)
+class Recorded:
+    """A call that has been validated and planned, without its data."""
 
-    arrays: Sequence[Array]  # None where the operator does not save one
+    operator: Operator
+    problem: Any
     settings: tuple[Any, ...]
-    wanted: Sequence[bool]  # for each array, whether its gradient is needed
     options: Options
+    run: Callable[[tuple[Array, ...]], Any]
+
+
+#: From the record of a call, its arrays if they were saved, whether each one's gradient is wanted, and the gradient
+#: of its result, to a gradient or None for each array.
+GradientRule = Callable[[Recorded, Sequence[Array], Sequence[bool], Array], Sequence[Array]]
 
 
 @dataclass(frozen=True, eq=False)
 class Operator:
-    """Ties a function's arguments to a problem type. All names are keywords of the type's `create`.
+    """Ties a function's arguments to a problem type. Arrays and results are listed in the order of its operands.
 
-    `layout` is the one setting that `create` never sees: it permutes the problem's `images`.
+    All names are keywords of `create`, but for the setting `layout`, which permutes the problem's `images`.
     """
 
     problem_type: type[Problem]
@@ -44,115 +54,100 @@ class Operator:
     settings: tuple[str, ...]
     results: tuple[str, ...]
     optional: tuple[str, ...] = ()  # the arrays that may be None
-    fixed: Mapping[str, Any] = field(default_factory=dict)  # keywords that are the same in every call
-    #: From the record of a call and the gradient of its result to a gradient, or None, for each of `arrays`.
-    gradient: Callable[[Recorded, Array], Sequence[Array]] | None = None
-    saves: tuple[str, ...] = ()  # the arrays that `gradient` needs
+    create: Callable[..., Problem] | None = None  # if not the type's own
+    destination: str = "out"  # the function's parameter for the results
+    autocasts: bool = False  # the last setting is `autocast`, which the array library supplies, not the caller
+    gradient: GradientRule | None = None
+    saves: Callable[[Any], bool] = lambda problem: True  # whether `gradient` needs the arrays
+    _calls: dict[Hashable, Recorded] = field(default_factory=dict, init=False, repr=False)
 
     def implements(self, function: FunctionT) -> FunctionT:
         """Decorates the public function, so that `tw.plan` and `tw.algorithms` can take it."""
         OPERATORS[function] = self
         return function
 
-    def __call__(
+    def call(
         self,
-        arrays: Sequence[Array],
+        arrays: tuple[Array, ...],
         settings: tuple[Any, ...],
         out: Any = None,
         blend: Any = None,
         options: Options | None = None,
     ) -> Any:
-        """The result, or a tuple if the operator has several. Autograd records the call if it should."""
-        kind = kind_of(self.arrays[0], arrays[0])
-        options = options or engine_options.current()
-        if out is None and blend is None:
-            if kind.is_traced(arrays):
-                return _autograd().record(self, arrays, settings, options)
-            return self.run(kind, arrays, settings, options)
-        outs = self.unpack_out(out, blend)
-        if kind.is_traced((*arrays, *outs)):
-            raise ArgumentError("out is given while an array requires a gradient; expected one or the other")
-        return self.run(kind, arrays, settings, options, outs, blend)
+        """The result, or a tuple if there are several. A repeated call costs a look-up, allocations and launches."""
+        if is_compiling():
+            from tapwise.ops import graph_break
 
-    def run(
-        self,
-        kind: Kind,
-        arrays: Sequence[Array],
-        settings: tuple[Any, ...],
-        options: Options,
-        outs: Sequence[Array] = (),
-        blend: Any = None,
-    ) -> Any:
-        """Computes without recording. A repeated call costs a look-up, the allocations and the launches."""
-        signature = kind.signature
-        signatures = tuple(
-            [
-                None if array is None else signature(name, array)
-                for name, array in zip(self.arrays + self.results, (*arrays, *outs), strict=False)
-            ]
-        )
-        state = (options, kind.switches(self.problem_type.switches), environment.thread_count())
+            return graph_break.run(self.call, arrays, settings, out, blend, options)
+        kind = kind_of(self.arrays[0], arrays[0])
+        options = options or current()
+        if self.autocasts:
+            settings += (kind.autocast(arrays[0]),)
+        if out is not None or blend is not None:
+            arrays += self.unpack_out(out, blend)
         try:
-            binding = _bind(self, kind, signatures, state, blend, *settings)
-        except TypeError:  # a list cannot be a key
-            binding = _bind(self, kind, signatures, state, *map(_frozen, ("blend", *self.settings), (blend, *settings)))
-        return binding.run(kind, arrays, outs)
+            call = self._calls[self._key(kind, arrays, settings, blend, options)]
+        except Exception:  # a new call or a wrong one: `_prepare` finds out which
+            call = None
+        call = call or self._prepare(kind, arrays, settings, blend, options)
+
+        if not kind.is_traced(arrays):
+            return call.run(arrays)
+        if out is not None:
+            raise self.untraceable()
+        return _autograd().record(call, *arrays)
+
+    def _key(self, kind: Kind, arrays: Sequence[Array], settings: Any, blend: Any, options: Options) -> Hashable:
+        return kind.key(arrays, self.problem_type.switches), marshal.dumps((settings, blend), _MARSHAL_VERSION), options
+
+    def _prepare(self, kind: Kind, arrays: Sequence[Array], settings: Any, blend: Any, options: Options) -> Recorded:
+        """Validates and plans. The result is filed under plain settings, so only those that passed can find it."""
+        settings, blend = arguments.plain(settings), arguments.plain(blend)
+        with contextlib.suppress(Exception):
+            return self._calls[self._key(kind, arrays, settings, blend, options)]
+
+        given = present(self.arrays + self.results, arrays)
+        specs = {name: kind.describe(self.label(name), array) for name, array in given.items()}
+        request = Request.create(self, specs, dict(zip(self.settings, settings, strict=True)), blend)
+        solution = solve(request.problem, options, kind.switches(self.problem_type.switches))
+        call = Recorded(self, request.problem, settings, options, Binding(request, solution, kind, given, None).run)
+        return remember(self._calls, self._key(kind, arrays, settings, blend, options), call)
+
+    def label(self, name: str) -> str:
+        """How the caller knows an operand."""
+        if name not in self.results:
+            return name
+        return self.destination if len(self.results) == 1 else f"{self.destination} ({name})"
 
     def unpack_out(self, out: Any, blend: Any) -> tuple[Array, ...]:
         """`out` as an array or None for each result."""
-        if out is None:
-            if blend is not None:
-                raise ArgumentError(f"blend is {blend!r} but out is None; expected an array to blend into")
-            return ()
-        if len(self.results) == 1:
-            return (out,)
+        if out is None and blend is not None:
+            raise ArgumentError(f"blend is {blend!r} but out is None; expected an array to blend into")
+        if out is None or len(self.results) == 1:
+            return (out,) * len(self.results)
         if not isinstance(out, tuple | list) or len(out) != len(self.results):
             raise ArgumentError(f"out is not a tuple of {len(self.results)}; expected ({', '.join(self.results)})")
         return tuple(out)
+
+    def untraceable(self) -> ArgumentError:
+        return ArgumentError(
+            f"{self.destination} is written in place while an array requires a gradient; "
+            "expected detached tensors, or a call under torch.no_grad()"
+        )
 
 
 OPERATORS: dict[Callable[..., Any], Operator] = {}
 
 
-def constraints(problem: Problem, options: Options, switches: Switches, threads: int) -> tuple[Options, Target]:
-    """The options and the target for the chooser, with the array library's switches folded in."""
-    tf32 = switches.tf32 if options.tf32 is None else options.tf32
-    if switches.deterministic:
-        options = options._replace(require=options.require | {DETERMINISTIC})
-    return options, catalogue.target_for(problem.device, threads, tf32)
+def present(names: Sequence[str], arrays: Sequence[Array]) -> dict[str, Array]:
+    return {name: array for name, array in zip(names, arrays, strict=False) if array is not None}
 
 
-def solve(problem: Problem, options: Options, switches: Switches, threads: int) -> chooser.Solution:
-    try:
-        return chooser.choose(problem, *constraints(problem, options, switches, threads))
-    except NoAlgorithmError:
-        if not switches.warn_only:
-            raise
-    solution = solve(problem, options, Switches(switches.tf32), threads)
-    warnings.warn(f"tapwise has no deterministic algorithm for '{problem}'", stacklevel=2)
-    return solution
-
-
-@functools.lru_cache(maxsize=4096, typed=True)
-def _bind(
-    operator: Operator,
-    kind: Kind,
-    signatures: tuple[Hashable, ...],
-    state: tuple[Options, Switches, int],
-    blend: Any,
-    *settings: Any,
-) -> Binding:
-    names = operator.arrays + operator.results
-    specs = {name: kind.named_spec(name, key) for name, key in zip(names, signatures, strict=False) if key is not None}
-    request = Request.create(operator, specs, dict(zip(operator.settings, settings, strict=True)), blend)
-    return Binding(request, solve(request.problem, *state))
-
-
-def _frozen(name: str, value: Any) -> Hashable:
-    if isinstance(value, list | tuple):
-        return tuple(_frozen(name, item) for item in value)
-    if not isinstance(value, Hashable):
-        raise ArgumentError(f"{name} is of type {type(value).__name__}; expected plain numbers")
+def remember(memo: dict[Hashable, ValueT], key: Hashable, value: ValueT) -> ValueT:
+    """Starting afresh bounds the memo without a lock, and without any cost to a look-up."""
+    if len(memo) >= MEMO_SIZE:
+        memo.clear()
+    memo[key] = value
     return value
 
 

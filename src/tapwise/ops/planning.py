@@ -1,20 +1,18 @@
 """`tw.algorithms` and `tw.plan`: the choice of algorithm, apart from the call."""
 
 import inspect
-from collections.abc import Callable, Mapping
-from dataclasses import replace
+from collections.abc import Callable, Hashable, Sequence
 from typing import Any
 
-from tapwise import environment
-from tapwise.arrays import kind_of
+from tapwise.arrays import is_compiling, kind_of
 from tapwise.arrays.kind import Array, Kind, Switches
-from tapwise.arrays.overlap import overlap
 from tapwise.engine import chooser
-from tapwise.engine import options as engine_options
-from tapwise.engine.options import Options
+from tapwise.engine.options import current
 from tapwise.errors import ArgumentError
-from tapwise.ops.binding import Binding, Request
-from tapwise.ops.operator import OPERATORS, constraints, solve
+from tapwise.ops.binding import Binding
+from tapwise.ops.operator import OPERATORS, present, remember
+from tapwise.ops.request import Request, constraints, solve
+from tapwise.problems import arguments
 from tapwise.problems.problem import OVERWRITE, Problem
 from tapwise.problems.spec import Spec
 
@@ -24,8 +22,8 @@ def algorithms(function: Callable[..., Any], /, *args: Any, **kwargs: Any) -> li
 
     A `Spec` may stand in for any array. Nothing is compiled or run.
     """
-    request, state = _describe(function, args, kwargs)
-    return chooser.candidates(request.problem, *constraints(request.problem, *state))
+    request, switches = _describe(function, args, kwargs)
+    return chooser.candidates(request.problem, *constraints(request.problem, current(), switches))
 
 
 def plan(function: Callable[..., Any], /, *args: Any, **kwargs: Any) -> "Plan":
@@ -37,33 +35,33 @@ def plan(function: Callable[..., Any], /, *args: Any, **kwargs: Any) -> "Plan":
         >>> p = tw.plan(tw.deform_conv, x, offset, w, padding=1)
         >>> y = p(x, offset, w, workspace=np.empty(p.workspace_bytes, np.uint8))
     """
-    request, state = _describe(function, args, kwargs)
-    return Plan(Binding(request, solve(request.problem, *state)))
+    request, switches = _describe(function, args, kwargs)
+    return Plan(request, solve(request.problem, current(), switches))
 
 
 class Plan:
     """A problem bound to an algorithm. It owns no memory, may be shared by threads, and is not differentiable."""
 
-    def __init__(self, binding: Binding) -> None:
-        self._binding = binding
-        self._fitting: set[tuple[str, Kind, Any]] = set()  # signatures that have passed `_check`
+    def __init__(self, request: Request, solution: chooser.Solution) -> None:
+        self._request, self._solution = request, solution
+        self._bindings: dict[Hashable, Binding] = {}
 
     @property
     def problem(self) -> Problem:
         """What is computed. Its `str()` is a line that `tapwise bench` takes."""
-        return self._binding.solution.problem
+        return self._solution.problem
 
     @property
     def algorithm(self) -> str:
-        return self._binding.solution.name
+        return self._solution.name
 
     @property
     def attributes(self) -> frozenset[str]:
-        return self._binding.solution.attributes
+        return self._solution.attributes
 
     @property
     def workspace_bytes(self) -> int:
-        return self._binding.solution.workspace_bytes
+        return self._solution.workspace_bytes
 
     def __repr__(self) -> str:
         return f"<Plan {self.algorithm!r} for '{self.problem}', workspace {self.workspace_bytes} bytes>"
@@ -73,67 +71,63 @@ class Plan:
 
         `workspace` is a contiguous array of at least `workspace_bytes` bytes. Without one, it is allocated.
         """
-        operator, problem, specs = self._binding.request
-        given = dict(zip(operator.arrays, args, strict=False))
-        if len(args) > len(given) or not kwargs.keys() <= set(operator.arrays) - given.keys():
-            raise ArgumentError(f"a plan takes only its arrays, once each; expected ({', '.join(operator.arrays)})")
+        if is_compiling():
+            from tapwise.ops import graph_break
+
+            return graph_break.run(self.__call__, *args, out=out, workspace=workspace, **kwargs)
+        operator = self._request.operator
+        if kwargs or len(args) != len(operator.arrays):
+            args, out = self._arrange(args, kwargs, out)
+        kind = kind_of(operator.arrays[0], args[0])
+        written = (*operator.unpack_out(out, None), workspace)
+        arrays = args + written
+        try:
+            binding = self._bindings[kind.key(arrays, None)]
+        except Exception:  # new arrays or wrong ones: `_bind` finds out which
+            binding = None
+        binding = binding or self._bind(kind, arrays)
+        if kind.is_traced(written):
+            raise operator.untraceable()
+        return binding.run(arrays)
+
+    def _arrange(self, args: Sequence[Array], kwargs: dict[str, Array], out: Any) -> tuple[tuple[Array, ...], Any]:
+        """An array or None for each of the operator's, and the destination."""
+        operator = self._request.operator
+        names = operator.arrays + (() if operator.destination == "out" or out is not None else (operator.destination,))
+        given = dict(zip(names, args, strict=False))
+        if len(args) > len(given) or not kwargs.keys() <= set(names) - given.keys():
+            raise ArgumentError(f"a plan takes only its arrays, once each; expected ({', '.join(names)})")
         given |= kwargs
-        arrays = [given.get(name) for name in operator.arrays]
-        kind = kind_of(operator.arrays[0], arrays[0])
-        outs = operator.unpack_out(out, None if problem.blend == OVERWRITE else tuple(problem.blend))
+        return tuple(map(given.get, operator.arrays)), given.get(operator.destination, out)
 
-        for name, array in zip(operator.arrays, arrays, strict=True):
-            self._check(kind, name, array)
-        for name, array in zip(operator.results, outs or [None] * len(operator.results), strict=True):
-            if array is not None or problem.blend != OVERWRITE:
-                self._check(kind, name, array)
-            elif name in specs and not specs[name].same_layout(specs[name].dense(order=specs[name].order)):
-                raise ArgumentError(f"out has no array for {name}; expected one, as the plan is for a strided result")
-        if workspace is not None:
-            self._check_workspace(kind, workspace, given | dict(zip(operator.results, outs, strict=False)))
-        return self._binding.run(kind, arrays, outs, workspace)
+    def _bind(self, kind: Kind, arrays: Sequence[Array]) -> Binding:
+        operator, problem, specs = self._request
+        given = present((*operator.arrays, *operator.results, "workspace"), arrays)
+        actual = {name: kind.describe(operator.label(name), array) for name, array in given.items()}
+        for name in operator.arrays + operator.results:
+            spec, planned = actual.get(name), specs.get(name)
+            if spec is None and planned and name in operator.results and problem.blend == OVERWRITE:
+                spec = planned.dense(order=planned.order)  # what would be allocated
+            if not (spec.fits(planned) if spec and planned else spec is planned):
+                raise ArgumentError(f"{operator.label(name)} is {actual.get(name)}; expected {planned}, as planned")
 
-    def _check(self, kind: Kind, name: str, array: Array) -> None:
-        signature = None if array is None else kind.signature(name, array)
-        if (name, kind, signature) in self._fitting:
-            return
-        planned = self._binding.request.specs.get(name)
-        actual = None if array is None else kind.named_spec(name, signature)
-        if actual != planned and not (actual and planned and _fits(actual, planned)):
-            raise ArgumentError(f"{name} is {actual}; expected {planned}, as planned")
-        self._fitting.add((name, kind, signature))
-
-    def _check_workspace(self, kind: Kind, workspace: Array, operands: Mapping[str, Array]) -> None:
-        spec = kind.named_spec("workspace", kind.signature("workspace", workspace))
-        if (
-            spec.device != self.problem.device
-            or spec.nbytes < self.workspace_bytes
-            or not spec.same_layout(spec.dense())
+        workspace = actual.get("workspace")
+        if workspace and (
+            workspace.device != problem.device
+            or workspace.nbytes < self.workspace_bytes
+            or not workspace.same_layout(workspace.dense())
         ):
             raise ArgumentError(
-                f"workspace is {spec}; expected at least {self.workspace_bytes} contiguous bytes "
-                f"on {self.problem.device}"
+                f"workspace is {workspace}; expected at least {self.workspace_bytes} contiguous bytes "
+                f"on {problem.device}"
             )
-        for name, array in operands.items():
-            planned = self._binding.request.specs.get(name)
-            if planned and array is not None and overlap(spec, kind.address(workspace), planned, kind.address(array)):
-                raise ArgumentError(f"workspace shares memory with {name}; expected a separate array")
-        kind.claim("workspace", workspace)
+        binding = Binding(self._request, self._solution, kind, given, workspace)
+        return remember(self._bindings, kind.key(arrays, None), binding)
 
 
-def _fits(actual: Spec, planned: Spec) -> bool:
-    """Whether steps made for `planned` are right for `actual`."""
-    same_place = actual.same_layout(planned) or (actual.shape == planned.shape and actual.size == 0)
-    return (
-        same_place and replace(actual, strides=planned.strides, aligned=actual.aligned and planned.aligned) == planned
-    )
-
-
-def _describe(
-    function: Callable[..., Any], args: tuple[Any, ...], kwargs: dict[str, Any]
-) -> tuple[Request, tuple[Options, Switches, int]]:
-    """The request that the call would make, and what else its solution depends on."""
-    operator = OPERATORS.get(function) if callable(function) else None
+def _describe(function: Callable[..., Any], args: tuple[Any, ...], kwargs: dict[str, Any]) -> tuple[Request, Switches]:
+    """The request that the call would make, and the switches of its arrays' library."""
+    operator = OPERATORS.get(function) if inspect.isfunction(function) else None
     if operator is None:
         names = ", ".join(f"tw.{known.__name__}" for known in OPERATORS)
         raise ArgumentError(f"function is {function!r}; expected one of {names}")
@@ -144,18 +138,15 @@ def _describe(
     call.apply_defaults()
     given = call.arguments
 
-    outs = operator.unpack_out(given.get("out"), None)
-    arrays = {name: given[name] for name in operator.arrays} | dict(zip(operator.results, outs, strict=False))
-    specs, switches = {}, Switches()
-    for name, array in arrays.items():
-        if isinstance(array, Spec):
-            specs[name] = array
-        elif array is not None:
-            kind = kind_of(name, array)
-            specs[name] = kind.named_spec(name, kind.signature(name, array))
-            switches = kind.switches(operator.problem_type.switches)
-    if given.get("blend") is not None:
-        operator.unpack_out(given.get("out"), given["blend"])
-    settings = {name: given[name] for name in operator.settings if name in given}
-    request = Request.create(operator, specs, settings, given.get("blend"))
-    return request, (engine_options.current(), switches, environment.thread_count())
+    settings = {name: arguments.plain(given.get(name)) for name in operator.settings}
+    outs = operator.unpack_out(given[operator.destination], given["blend"])
+    specs = present(operator.arrays + operator.results, [*map(given.get, operator.arrays), *outs])
+    switches = Switches()
+    if arrays := {name: array for name, array in specs.items() if not isinstance(array, Spec)}:
+        first = next(iter(arrays))
+        kind = kind_of(operator.label(first), arrays[first])
+        specs |= {name: kind.describe(operator.label(name), array) for name, array in arrays.items()}
+        switches = kind.switches(operator.problem_type.switches)
+        if operator.autocasts:
+            settings["autocast"] = kind.autocast(arrays[first])
+    return Request.create(operator, specs, settings, arguments.plain(given["blend"])), switches

@@ -48,7 +48,10 @@ class Activation:
         if len(coefficients) > len(defaults) or not named.keys() <= defaults.keys() - given.keys():
             shown = ", ".join([*map(repr, coefficients), *(f"{name}={value!r}" for name, value in named.items())])
             raise ArgumentError(f"the coefficients of {kind} are ({shown}); expected ({', '.join(defaults)})")
-        values = {name: arguments.real(f"{kind}'s {name}", value) for name, value in (defaults | given | named).items()}
+        values = {
+            name: arguments.real(f"{kind}'s {name}", arguments.plain(value))
+            for name, value in (defaults | given | named).items()
+        }
         for name, value in values.items():
             if value <= 0 and (kind, name) in _POSITIVE:
                 raise ArgumentError(f"{kind}'s {name} is {value}; expected a positive number")

@@ -1,11 +1,24 @@
 """Checks that turn what a user passed into plain numbers, or say what is wrong with it."""
 
-import math
 import numbers
+import sys
 from collections.abc import Sequence
 from typing import Any
 
+import numpy as np
+
 from tapwise.errors import ArgumentError
+
+
+def plain(value: Any) -> Any:
+    """`value` with built-in numbers, strings and tuples in place of their look-alikes, such as NumPy's numbers."""
+    if value is None or type(value) in (int, float, str, bool):
+        return value
+    if is_sequence(value) or isinstance(value, range) or (isinstance(value, np.ndarray) and value.ndim):
+        return tuple(map(plain, value))
+    if isinstance(value, numbers.Real):
+        return int(value) if isinstance(value, numbers.Integral) else float(value)
+    return str.__str__(value) if isinstance(value, str) else value
 
 
 def integer(name: str, value: Any, least: int | None = None) -> int:
@@ -45,7 +58,7 @@ def groups(value: Any, in_channels: int, out_channels: int) -> int:
 
 def real(name: str, value: Any) -> float:
     """`value` as a finite float."""
-    if isinstance(value, bool) or not isinstance(value, numbers.Real) or not math.isfinite(value):
+    if isinstance(value, bool) or not isinstance(value, int | float) or not abs(value) <= sys.float_info.max:
         raise ArgumentError(f"{name} is {value!r}; expected a finite number")
     return float(value)
 
@@ -65,8 +78,8 @@ def one_of(name: str, value: Any, choices: Sequence[str]) -> str:
 
 
 def is_sequence(value: object) -> bool:
-    return isinstance(value, tuple | list)
+    return isinstance(value, (tuple, list))
 
 
 def _is_integer(value: object) -> bool:
-    return isinstance(value, numbers.Integral) and not isinstance(value, bool)
+    return type(value) is int or (isinstance(value, numbers.Integral) and not isinstance(value, bool))

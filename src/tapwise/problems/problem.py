@@ -98,7 +98,8 @@ def check_one_device(operands: Mapping[str, Spec | None]) -> None:
 def check_floats(operands: Mapping[str, Spec | None]) -> None:
     for name, spec in operands.items():
         if spec is not None and spec.dtype not in dtypes.FLOATS:
-            raise ArgumentError(f"{name} has dtype {spec.dtype}; expected one of {', '.join(dtypes.FLOATS)}")
+            note = " (opaque bytes, such as a record or a byte-swapped number)" * (spec.dtype in dtypes.OPAQUE)
+            raise ArgumentError(f"{name} has dtype {spec.dtype}{note}; expected one of {', '.join(dtypes.FLOATS)}")
 
 
 def check_same_dtype(operands: Mapping[str, Spec | None]) -> None:

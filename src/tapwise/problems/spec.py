@@ -99,6 +99,12 @@ class Spec:
             size == 1 or a == b for size, a, b in zip(self.shape, self.strides, other.strides, strict=True)
         )
 
+    def fits(self, planned: Spec) -> bool:
+        """Whether steps that were made for `planned` are right for this array."""
+        if (self.shape, self.dtype, self.device) != (planned.shape, planned.dtype, planned.device):
+            return False
+        return self.size == 0 or (self.same_layout(planned) and self.aligned >= planned.aligned)
+
     def broadcast_strides(self, shape: Sequence[int]) -> tuple[int, ...]:
         """The strides of this array once it is broadcast to `shape`."""
         own = (0 if size == 1 else stride for size, stride in zip(self.shape, self.strides, strict=True))

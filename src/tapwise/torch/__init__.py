@@ -1,5 +1,6 @@
 """Drop-in replacements for PyTorch's and torchvision's functions and modules."""
 
 from tapwise.torch.deform import DeformConv2d, deform_conv2d
+from tapwise.torch.lrn import local_response_norm
 
-__all__ = ["DeformConv2d", "deform_conv2d"]
+__all__ = ["DeformConv2d", "deform_conv2d", "local_response_norm"]

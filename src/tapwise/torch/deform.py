@@ -1,15 +1,35 @@
 """Replacements for `torchvision.ops.deform_conv2d` and `DeformConv2d`."""
 
 import math
+from dataclasses import replace
+from typing import Any
 
 import torch
 from torch import Tensor, nn
 
+from tapwise.arrays.torch_private import never_compile
 from tapwise.errors import ArgumentError
-from tapwise.ops.deform import FORWARD, PerAxis, autocast_type
+from tapwise.ops.deform import FORWARD, PerAxis
 from tapwise.problems import arguments
+from tapwise.problems.deform import DeformConv
+from tapwise.problems.spec import Spec
 
 
+def _create(*, x: Spec, w: Spec, groups: None, **others: Any) -> DeformConv:
+    for name, spec in ("input", x), ("weight", w):
+        if spec.ndim != 4:
+            raise ArgumentError(f"{name} has shape {spec.shape}; expected 4 axes")
+    if 0 in (x.shape[1], w.shape[1]) or x.shape[1] % w.shape[1]:
+        raise ArgumentError(
+            f"weight has shape {w.shape}; expected its second axis to divide the input's {x.shape[1]} channels"
+        )
+    return DeformConv.create(x=x, w=w, groups=x.shape[1] // w.shape[1], contiguous=True, **others)
+
+
+_LIKE_TORCHVISION = replace(FORWARD, create=_create)
+
+
+@never_compile
 def deform_conv2d(
     input: Tensor,
     offset: Tensor,
@@ -24,20 +44,8 @@ def deform_conv2d(
 
     As in torchvision, the result is contiguous and of the input's type, under autocast too.
     """
-    for name, tensor in ("input", input), ("weight", weight):
-        if not isinstance(tensor, Tensor) or tensor.ndim != 4:
-            found = (
-                f"has shape {tuple(tensor.shape)}" if isinstance(tensor, Tensor) else f"is a {type(tensor).__name__}"
-            )
-            raise ArgumentError(f"{name} {found}; expected a tensor with 4 axes")
-    groups, remainder = divmod(input.shape[1], weight.shape[1] or 1)
-    if remainder:
-        raise ArgumentError(
-            f"weight has shape {tuple(weight.shape)}; expected its second axis to divide the input's "
-            f"{input.shape[1]} channels"
-        )
-    settings = (stride, padding, dilation, groups, None, autocast_type(input), True)
-    result: Tensor = FORWARD((input, offset, weight, bias, mask), settings)
+    settings = (stride, padding, dilation, None, None)
+    result: Tensor = _LIKE_TORCHVISION.call((input, offset, weight, bias, mask), settings)
     return result
 
 
@@ -74,6 +82,7 @@ class DeformConv2d(nn.Module):
             bound = 1 / math.sqrt(math.prod(self.weight.shape[1:]))
             nn.init.uniform_(self.bias, -bound, bound)
 
+    @never_compile
     def forward(self, input: Tensor, offset: Tensor, mask: Tensor | None = None) -> Tensor:
         return deform_conv2d(input, offset, self.weight, self.bias, self.stride, self.padding, self.dilation, mask)
 

@@ -1,36 +1,33 @@
 """The one binding to PyTorch's autograd. It is imported when a tensor first needs a gradient."""
 
-from collections.abc import Sequence
 from typing import Any
 
 import torch
 
-from tapwise.arrays.torch_kind import TORCH
-from tapwise.engine.options import Options
-from tapwise.ops.operator import Operator, Recorded
-
-
-def record(operator: Operator, arrays: Sequence[Any], settings: tuple[Any, ...], options: Options) -> Any:
-    """Runs the operator as a node of the graph."""
-    return Tapwise.apply((operator, settings, options), *arrays)
+from tapwise.arrays import torch_private
+from tapwise.ops.operator import Recorded
 
 
 class Tapwise(torch.autograd.Function):
     """Serves every operator. Gradient rules call operators in turn, so each further derivative is right or raises."""
 
     @staticmethod
-    def forward(ctx: Any, call: tuple[Operator, tuple[Any, ...], Options], *arrays: Any) -> Any:
-        operator, settings, options = ctx.call = call
-        result = operator.run(TORCH, arrays, settings, options)
-        ctx.save_for_backward(
-            *[array if name in operator.saves else None for name, array in zip(operator.arrays, arrays, strict=True)]
-        )
+    def forward(ctx: Any, call: Recorded, *arrays: Any) -> Any:
+        result = call.run(arrays)
+        ctx.call = call
+        if call.operator.saves(call.problem):
+            ctx.save_for_backward(*arrays)
         return result
 
     @staticmethod
-    def backward(ctx: Any, *result_gradients: Any) -> tuple[Any, ...]:
-        operator, settings, options = ctx.call
-        if operator.gradient is None:
-            raise NotImplementedError(f"tapwise does not implement the derivative of {operator.problem_type.name}")
-        recorded = Recorded(ctx.saved_tensors, settings, ctx.needs_input_grad[1:], options)
-        return None, *operator.gradient(recorded, *result_gradients)
+    def backward(ctx: Any, dy: torch.Tensor, *_: Any) -> tuple[Any, ...]:
+        call = ctx.call
+        if call.operator.gradient is None:
+            raise NotImplementedError(f"tapwise does not implement the derivative of {call.problem.name}")
+        if dy.is_neg() or dy.is_conj() or not dy.data_ptr():  # autograd may hand over signs and zeros lazily
+            dy = dy.clone()
+        return None, *call.operator.gradient(call, ctx.saved_tensors, ctx.needs_input_grad[1:], dy)
+
+
+#: Runs an operator as a node of the graph. It takes the arguments of `forward`, but for the first.
+record = torch_private.applier(Tapwise)
