@@ -2,24 +2,48 @@
 
 import os
 import re
-from collections.abc import Iterator, Sequence
+from collections.abc import Sequence
 from pathlib import Path
-from typing import NamedTuple
+from typing import Any, NamedTuple
 
+from tapwise.bench.arrays import fits_tensors
+from tapwise.bench.workload import STEP, Workload
+from tapwise.bench.workloads import WORKLOADS
 from tapwise.errors import ArgumentError
+from tapwise.problems import arguments
+from tapwise.problems.dtypes import BY_LOWER_CASE
 from tapwise.problems.parsing import PROBLEM_TYPES, parse
-from tapwise.problems.problem import Problem
+from tapwise.problems.problem import OVERWRITE, Problem
 
 _SUITES = Path(__file__).with_name("suites")
-_DATA = re.compile(r"\sdata\s*=\s*(\S*)", re.IGNORECASE)
+_DATA = re.compile(r" data ?= ?(\S*)")
 
 
 class Row(NamedTuple):
     suite: str  # or the file's name; empty for a single line
-    place: str  # where a message should say that it stands
+    place: str  # where it stands, for messages
     label: str
-    problem: Problem
-    data: str | None  # names the values to fill the arrays with, which are no part of a problem
+    problem: Problem  # always a forward pass
+    passes: tuple[str, ...]
+    dtype: str | None  # None if the line names its own
+    data: str | None  # names the values in the arrays, which are no part of a problem
+
+    @property
+    def workload(self) -> Workload[Any]:
+        return WORKLOADS[self.problem.name]
+
+    @property
+    def tolerance(self) -> float:
+        return self.workload.tolerance(self.problem)
+
+    @property
+    def product_type(self) -> str:
+        return self.workload.product_type(self.problem)
+
+    @property
+    def text(self) -> str:
+        """A line that gives this row again."""
+        return f"{self.problem} data={self.data}" if self.data else str(self.problem)
 
 
 def suite_names() -> list[str]:
@@ -34,7 +58,7 @@ def read_rows(source: str, device: str = "cpu", dtypes: Sequence[str] = ("float3
         path = for_cpu if device == "cpu" and for_cpu.exists() else _SUITES / f"{word}.txt"
         return _read_file(path, word, device, dtypes)
     if not os.path.exists(source) and ("=" in source or word in PROBLEM_TYPES):
-        return list(_read_line(source, "", "the problem line", device, dtypes))
+        return _read_line(source, "", "the problem line", device, dtypes)
     return _read_file(Path(source), source, device, dtypes)
 
 
@@ -59,12 +83,32 @@ def _read_file(path: Path, suite: str, device: str, dtypes: Sequence[str]) -> li
     return rows
 
 
-def _read_line(line: str, suite: str, place: str, device: str, dtypes: Sequence[str]) -> Iterator[Row]:
+def _read_line(line: str, suite: str, place: str, device: str, dtypes: Sequence[str]) -> list[Row]:
     text, _, label = (" ".join(part.split()) for part in line.partition("#"))
-    data = _DATA.search(text)
-    try:
-        problems = [parse(_DATA.sub("", text, count=1), dtype=dtype, device=device) for dtype in dtypes]
-    except ArgumentError as error:
-        raise ArgumentError(f"{place}: {error}") from None
-    for problem in dict.fromkeys(problems):
-        yield Row(suite, place, label or text.lower(), problem, data[1].lower() if data else None)
+    text = text.lower()
+    data = match[1] if (match := _DATA.search(text)) else None
+    own_dtype = next((word for word in text.split() if word in BY_LOWER_CASE), None)
+    label = f"{label}, {own_dtype}" if label and own_dtype else label or text
+    rows = []
+    for dtype in dtypes[:1] if own_dtype else dtypes:
+        try:
+            problem, passes = _forward_and_passes(parse(_DATA.sub("", text, count=1), dtype=dtype, device=device), data)
+        except ArgumentError as error:
+            raise ArgumentError(f"{place}: {error}") from None
+        rows.append(Row(suite, place, label, problem, passes, None if own_dtype else dtype, data))
+    return rows
+
+
+def _forward_and_passes(problem: Problem, data: str | None) -> tuple[Problem, tuple[str, ...]]:
+    """A backward problem is timed as the step that it is part of."""
+    name = problem.name.removesuffix("_backward")
+    workload = WORKLOADS[arguments.one_of("the operator to time", name, list(WORKLOADS))]
+    if data is not None and data not in workload.data:
+        raise ArgumentError(f"data is {data!r}; expected {' or '.join(workload.data) or f'none for {name}'}")
+    if problem.is_empty:
+        raise ArgumentError("an array has no elements; expected some work to time")
+    if problem.blend != OVERWRITE or any(s.extent[0] for key, s in problem.operands.items() if key in problem.outputs):
+        raise ArgumentError("the result is blended or has a negative stride; expected one that the call can allocate")
+    if problem.device != "cpu" and not fits_tensors(problem):
+        raise ArgumentError("an array has a negative stride or an opaque type; expected a PyTorch tensor's on a GPU")
+    return (problem, workload.passes) if name == problem.name else (workload.forward_of(problem), (STEP,))

@@ -1,0 +1,268 @@
+"""One pass of one row: builds each contestant, checks its results and times it."""
+
+import contextlib
+import functools
+import gc
+import math
+import statistics
+from collections.abc import Iterator, Sequence
+from typing import NamedTuple
+
+import tapwise as tw
+from tapwise.arrays.kind import Array
+from tapwise.bench import machine, memory
+from tapwise.bench.arrays import Fill, Library, Numpy, is_installed, library_for
+from tapwise.bench.results import Entry
+from tapwise.bench.rows import Row
+from tapwise.bench.timing import Call, Runner, clock_for, turns
+from tapwise.bench.workload import FORWARD, STEP, Function, Peer, Unsupported, least_traffic, result_bytes
+from tapwise.problems.spec import Spec
+
+Arrays = dict[str, Array]
+
+_MOST_INPUT_SETS = 32  # a row that needs more to leave the cache is bound by the host
+_NO_MATCH = 1e30  # the error of a NaN or a wrong shape; finite, as JSON has no infinity
+
+
+class Settings(NamedTuple):
+    peers: Sequence[str] | None = None  # None for all, but on a CPU not those that compile: C++ takes too long
+    seconds: float | None = None  # for timing one pass of one row
+    workspace_limit: int | None = None
+    memory_fraction: float | None = None  # of the first peer's peak
+
+    @property
+    def contestants(self) -> list[str]:
+        """The names of our entries."""
+        names = ["tapwise"]
+        if self.workspace_limit is not None:
+            names.append(f"tapwise in {self.workspace_limit:,} bytes of workspace")
+        if self.memory_fraction is not None:
+            names.append(f"tapwise in {self.memory_fraction:g} of the peer's memory")
+        return names
+
+
+class Contest:
+    def __init__(self, row: Row, pass_name: str, settings: Settings) -> None:
+        self.row, self.pass_name, self.settings = row, pass_name, settings
+        self.problem, self.workload, self.device = row.problem, row.workload, row.problem.device
+        self.library, self.clock = library_for(row.problem), clock_for(self.device)
+        self.ours = [Entry(name) for name in settings.contestants]
+        self.peers: list[Entry] = []
+        self._runners: dict[Runner, Entry] = {}
+        self._expected: Sequence[Array] | None = None
+        self._checked: list[Sequence[Array]] = []
+        self._inputs = [self._make_inputs(index) for index in range(self._sets_needed(self._input_bytes))]
+
+    def run(self) -> None:
+        """Fills in `ours` and `peers`."""
+        self._expected = self._oracle()
+        self._enter_all([peer for peer in self.workload.peers if self._is_invited(peer)])
+        self._expected, self._checked = None, []
+        self._time()
+
+    def rehearse(self) -> None:
+        """Only makes the calls that compile, which leaves their kernels in the caches on disk."""
+        yardstick = self.workload.peers[0] if self.settings.memory_fraction else None
+        self._enter_all([p for p in self.workload.peers if self._is_invited(p) and (p.compiles or p is yardstick)])
+
+    # Inputs and calls
+
+    @property
+    def _input_bytes(self) -> int:
+        return sum(spec.nbytes for name, spec in self.problem.operands.items() if name in self.problem.inputs)
+
+    def _sets_needed(self, nbytes: int) -> int:
+        """Enough sets of inputs that each has left a GPU's cache before its next use."""
+        if self.device == "cpu":
+            return 1
+        return min(math.ceil(2 * machine.cache_bytes(self.device) / nbytes), _MOST_INPUT_SETS) or 1
+
+    def _make_inputs(self, index: int) -> Arrays:
+        """The inputs in the problem's order, and for a step then `dy`. No two passes share values."""
+        problem, arrays = self.problem, {}
+        for position, (name, spec) in enumerate(problem.operands.items()):
+            seed = 100 * index + 2 * position + (self.pass_name == STEP)
+            if name in problem.inputs:
+                arrays[name] = self.library.random(spec, self.workload.fill(problem, name, self.row.data), seed)
+            elif self.pass_name == STEP:
+                arrays["dy"] = self.library.random(spec, Fill(), seed)
+        return arrays
+
+    def _call(self, function: Function, arrays: Arrays) -> Call:
+        """Returns a tuple: the result, and in a step each gradient."""
+        if self.pass_name == FORWARD:
+            return lambda: (function(**arrays),)
+        inputs = dict(arrays)
+        dy = inputs.pop("dy")
+        if not self.library.is_torch:
+            gradients = functools.partial(self.workload.gradients, self.problem, dy)
+            return lambda: (function(**inputs), *gradients(**inputs))
+        from torch.autograd import grad
+
+        inputs = {name: array.detach().requires_grad_() for name, array in inputs.items()}
+        leaves = tuple(inputs.values())
+        return lambda: (y := function(**inputs), *grad(y, leaves, dy))
+
+    def _cast(self, arrays: Arrays, dtype: str) -> Arrays:
+        return {name: self.library.cast(array, dtype) for name, array in arrays.items()}
+
+    # Checking
+
+    def _oracle(self) -> Sequence[Array]:
+        """The results in float64: from the first peer, or from our far slower reference where that cannot run."""
+        arrays = self._cast(self._inputs[0], "float64") if self.row.tolerance else self._inputs[0]
+        peer, function, scope = self.workload.peers[0], None, contextlib.ExitStack()
+        if peer.bind and self._can_run(peer):
+            with contextlib.suppress(Unsupported):
+                function = peer.bind(self.problem)
+        with scope:
+            if function is None:
+                scope.enter_context(tw.options(algorithm="reference", workspace_limit=None, require=None, exclude=None))
+                function = self.workload.ours(self.problem, self.library.is_torch)
+            return self._detached(self._call(function, arrays)())
+
+    def _detached(self, results: Sequence[Array]) -> list[Array]:
+        return [result.detach() if hasattr(result, "detach") else result for result in results]
+
+    def _check(self, entry: Entry, results: Sequence[Array], on_numpy: bool) -> None:
+        if self._expected is None:
+            return
+        results = self._detached(results)
+        self._checked.append(results)  # so that no later result can be right by landing in this one's memory
+        names = [self.problem.outputs[0], *(f"d{name}" for name in self._inputs[0] if name != "dy")]
+        library = Numpy() if on_numpy else self.library
+        errors = [
+            error(library, actual, self.library.as_numpy(exact) if on_numpy else exact, bool(self.row.tolerance))
+            for actual, exact in zip(results, self._expected, strict=True)
+        ]
+        entry.error = max(errors)
+        entry.wrong = names[errors.index(entry.error)] if entry.error > self.row.tolerance else None
+
+    # Contestants
+
+    def _can_run(self, peer: Peer) -> bool:
+        if not all(map(is_installed, peer.needs)):
+            return False
+        if peer.on_numpy:
+            return self.device == "cpu" and self.pass_name == FORWARD
+        return self.library.is_torch or peer.bind is None
+
+    def _is_invited(self, peer: Peer) -> bool:
+        named = self.settings.peers
+        wanted = peer.name in named if named is not None else not (peer.compiles and self.device == "cpu")
+        return wanted and self._can_run(peer)
+
+    def _enter_all(self, peers: Sequence[Peer]) -> None:
+        ours = iter(self.ours)
+        with self._blaming(entry := next(ours)):
+            self._enter(entry, self._our_runner(None), weigh=True)
+        for peer in peers:
+            self.peers.append(entry := Entry(peer.name))
+            with self._blaming(entry):
+                self._enter_peer(entry, peer)
+        if (limit := self.settings.workspace_limit) is not None:
+            with self._blaming(entry := next(ours)):
+                entry.workspace_limit = limit
+                self._enter(entry, self._our_runner(limit), weigh=True)
+        if (fraction := self.settings.memory_fraction) is not None:
+            with self._blaming(entry := next(ours)):
+                entry.workspace_limit = self._limit_for(fraction)
+                self._enter(entry, self._our_runner(entry.workspace_limit), weigh=True)
+
+    def _enter(self, entry: Entry, runner: Runner, *, weigh: bool, on_numpy: bool = False) -> None:
+        self._check(entry, runner.once(), on_numpy)
+        if weigh:
+            entry.peak_bytes = memory.peak_bytes(runner.once, self.device)
+        self._runners[runner] = entry
+
+    def _enter_peer(self, entry: Entry, peer: Peer) -> None:
+        if peer.bind is None:
+            self._runners[self._copy_runner()] = entry
+            return
+        function, inputs = peer.bind(self.problem), self._inputs
+        (dtype, *others) = {spec.dtype for spec in self.problem.operands.values()}
+        if not others and dtype in peer.stand_ins:
+            entry.stand_in = peer.stand_ins[dtype]
+            inputs = [self._cast(arrays, entry.stand_in) for arrays in inputs]
+        if peer.on_numpy:
+            inputs = [{name: self.library.as_numpy(array) for name, array in arrays.items()} for arrays in inputs]
+        runner = Runner([self._call(function, arrays) for arrays in inputs])
+        self._enter(entry, runner, weigh=peer is self.workload.peers[0], on_numpy=peer.on_numpy)
+
+    def _our_runner(self, workspace_limit: int | None) -> Runner:
+        function = self.workload.ours(self.problem, self.library.is_torch)
+        calls = [self._call(function, arrays) for arrays in self._inputs]
+        if workspace_limit is None:
+            return Runner(calls)
+        return Runner(calls, functools.partial(tw.options, workspace_limit=workspace_limit))
+
+    def _copy_runner(self) -> Runner:
+        spec = Spec((math.ceil(least_traffic(self.problem, self.pass_name) / 8),), "float32", device=self.device)
+        sources = [
+            self.library.random(spec, Fill(uniform=True), seed) for seed in range(self._sets_needed(spec.nbytes))
+        ]
+        runner = Runner([source.clone if self.library.is_torch else source.copy for source in sources])
+        runner.once()
+        return runner
+
+    def _limit_for(self, fraction: float) -> int:
+        """The workspace limit that brings our peak to this fraction of the peer's, or else the least that works."""
+        peak = next((peer.peak_bytes for peer in self.peers if peer.peak_bytes is not None), None)
+        if peak is None:
+            raise Unsupported(f"the peak memory of {self.workload.peers[0].name} is not known")
+        limit = max(int(fraction * peak) - result_bytes(self.problem, self.pass_name), 0)
+        while True:  # each pass of a step may ask for more
+            try:
+                self._our_runner(limit).once()
+                return limit
+            except tw.NoAlgorithmError as refusal:
+                if refusal.least_workspace is None or refusal.least_workspace <= limit:
+                    raise
+                limit = refusal.least_workspace
+
+    @contextlib.contextmanager
+    def _blaming(self, entry: Entry) -> Iterator[None]:
+        """Records a contestant's exception as its outcome, unless the device is of no more use."""
+        try:
+            yield
+            self.clock.wait()
+        except Exception as cause:
+            entry.failure = describe(cause)
+            try:
+                self.clock.wait()
+            except RuntimeError:
+                raise RuntimeError(f"{entry.name} broke the device: {entry.failure}") from None
+
+    def _time(self) -> None:
+        seconds = self.settings.seconds or (1.0 if self.device == "cpu" else 0.2)
+        runners = [runner for runner, entry in self._runners.items() if entry.failure is None]
+        gc.disable()
+        try:
+            for runner in turns(runners, seconds):
+                with self._blaming(self._runners[runner]):
+                    runner.take_turn(self.clock)
+        finally:
+            gc.enable()
+        for runner in runners:
+            if (entry := self._runners[runner]).failure is None:
+                entry.seconds, entry.turns = statistics.median(runner.samples), len(runner.samples)
+                entry.spread = statistics.median(abs(sample / entry.seconds - 1) for sample in runner.samples)
+
+
+def error(library: Library, actual: Array, exact: Array, is_rounded: bool) -> float:
+    """‖actual − exact‖ / ‖exact‖ over where `exact` is finite, or without rounding the share that differs."""
+    if tuple(actual.shape) != tuple(exact.shape):
+        return _NO_MATCH
+    if not is_rounded:
+        return int((actual != exact).sum()) / math.prod(exact.shape)
+    actual, exact = library.cast(actual, "float64"), library.cast(exact, "float64")
+    if not math.isfinite(exact.sum()):
+        finite = abs(exact) < math.inf
+        actual, exact = actual[finite], exact[finite]
+    distance, norm = (math.sqrt((values * values).sum()) for values in (actual - exact, exact))
+    return distance / (norm or 1) if distance < _NO_MATCH else _NO_MATCH
+
+
+def describe(cause: BaseException) -> str:
+    message = str(cause).strip()
+    return message if isinstance(cause, Unsupported) else f"{type(cause).__name__}: {message}"

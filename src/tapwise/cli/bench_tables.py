@@ -1,0 +1,146 @@
+"""A benchmark's results as text."""
+
+from collections.abc import Iterator, Sequence
+
+from rich import box
+from rich.console import Console
+from rich.table import Table
+
+from tapwise.bench.machine import Machine
+from tapwise.bench.results import Entry, Line, Section, Summary
+
+_RATIO, _SHARE, _FRACTION = "{:.2f}×", "{:.0%}", "{:.2f}"
+_LONGEST_NOTE = 400  # characters of a failure; the JSON has it all
+
+
+def print_machine(console: Console, machine: Machine) -> None:
+    threads = f", {machine.threads} threads" if machine.device == "cpu" else ""
+    versions = ", ".join(f"{name} {version}" for name, version in machine.versions.items())
+    rates = "".join(f", {dtype} {rate / 1e9:,.0f} GFLOP/s" for dtype, rate in machine.flops_per_second.items())
+    console.print(f"{machine.name}{threads}; {versions}")
+    console.print(f"Ceilings: copy {machine.copy_bytes_per_second / 1e9:,.1f} GB/s{rates}")
+
+
+def print_section(console: Console, section: Section) -> None:
+    peers = section.peer_names
+    peer_headers = [header for name in peers for header in (_peer_header(section, name), "ratio")]
+    table = _table("row", "tapwise", *peer_headers, "of floor", "peak MiB", "of peer's")
+    for line in section.lines:
+        compared = [cell for name in peers for cell in _peer_cells(line, name)]
+        peaks = " / ".join(f"{n / 2**20:.1f}" for n in (line.ours.peak_bytes, line.peer_peak_bytes) if n is not None)
+        figures = _show(_SHARE, line.floor_share), peaks if line.ours.peak_bytes is not None else ""
+        cells = line.measurement.label, _time(line.ours, " WRONG"), *compared, *figures
+        table.add_row(*cells, _show(_FRACTION, line.memory_fraction), style=_style(line.ours))
+    if len(section.lines) > 1:
+        for field in "mean", "worst":
+            ratios = [cell for name in peers for cell in ("", _show(_RATIO, getattr(section.ratio(name), field, None)))]
+            share, fraction = (getattr(of, field, None) for of in (section.floor_share, section.memory_fraction))
+            table.add_row(field, "", *ratios, _show(_SHARE, share), "", _show(_FRACTION, fraction), style="bold")
+
+    console.print()
+    console.print(_title(section), style="bold")
+    console.print(table)
+    for note in _notes(section):
+        console.print(note, soft_wrap=True)
+
+
+def print_overview(console: Console, sections: Sequence[Section]) -> None:
+    """A line for each table."""
+
+    def cell(form: str, summary: Summary | None) -> str:
+        return f"{_show(form, summary.mean)} ({_show(form, summary.worst)})" if summary else ""
+
+    peers = list(dict.fromkeys(name for section in sections for name in section.peer_names))
+    table = _table("mean (worst)", "right", *peers, "of floor", "of peer's peak")
+    for section in sections:
+        right = sum(line.ours.is_sound for line in section.lines)
+        ratios = [cell(_RATIO, section.ratio(name)) for name in peers]
+        figures = *ratios, cell(_SHARE, section.floor_share), cell(_FRACTION, section.memory_fraction)
+        style = None if right == len(section.lines) else "red"
+        table.add_row(_title(section), f"{right}/{len(section.lines)}", *figures, style=style)
+    console.print()
+    console.print(table)
+
+
+def one_line(line: Line) -> str:
+    """A row's outcome, for a log."""
+    peers = (f"{peer.name} {_time(peer, '*')}" for peer in line.measurement.peers)
+    return ", ".join([f"tapwise {_time(line.ours, ' WRONG')}", *peers])
+
+
+def _table(label: str, *figures: str) -> Table:
+    table = Table(box=box.SIMPLE_HEAD, show_edge=False, pad_edge=False, collapse_padding=True)
+    table.add_column(label, overflow="fold")
+    for header in figures:
+        table.add_column(header, justify="right", overflow="fold")
+    return table
+
+
+def _title(section: Section) -> str:
+    variant = section.contestant.removeprefix("tapwise").strip()
+    title = ", ".join(filter(None, (section.operator, section.dtype, section.pass_name, variant)))
+    return f"{section.suite}: {title}" if section.suite else title
+
+
+def _style(ours: Entry) -> str | None:
+    return None if ours.is_sound else "red"
+
+
+def _show(form: str, figure: float | None) -> str:
+    return "" if figure is None else form.format(figure)
+
+
+def _time(entry: Entry, mark_of_wrong: str) -> str:
+    if entry.seconds is None:
+        return "failed"
+    value, unit = (entry.seconds * 1e6, "µs") if entry.seconds < 0.01 else (entry.seconds * 1e3, "ms")
+    return f"{value:.{int(value < 100)}f} {unit}{mark_of_wrong if entry.wrong else ''}"
+
+
+def _entries(section: Section, name: str) -> list[tuple[Line, Entry]]:
+    return [(line, peer) for line in section.lines if (peer := line.measurement.peer(name))]
+
+
+def _peer_header(section: Section, name: str) -> str:
+    stand_ins = {peer.stand_in for _, peer in _entries(section, name)}
+    return f"{name} in {stand_ins.pop()}" if len(stand_ins) == 1 and None not in stand_ins else name
+
+
+def _peer_cells(line: Line, name: str) -> tuple[str, str]:
+    peer = line.measurement.peer(name)
+    return (_time(peer, "*"), _show(_RATIO, line.ratio(name))) if peer else ("", "")
+
+
+def _notes(section: Section) -> Iterator[str]:
+    yield from _failures([(line, line.ours) for line in section.lines], "tapwise")
+    for line in section.lines:
+        if line.ours.wrong:
+            yield f"tapwise is WRONG on {_inaccuracy(line, line.ours)}"
+    for name in section.peer_names:
+        entries = _entries(section, name)
+        yield from _failures(entries, name)
+        if wrong := [(line, peer) for line, peer in entries if peer.wrong]:
+            worst = max(wrong, key=lambda pair: pair[1].error or 0)
+            yield f"* {name} is outside our contract on {len(wrong)} of {len(entries)}; most on {_inaccuracy(*worst)}"
+        if _peer_header(section, name) == name:
+            yield from (f"{name} ran {x.measurement.label} in {peer.stand_in}" for x, peer in entries if peer.stand_in)
+        if len(section.lines) > 1 and (ratio := section.ratio(name)):
+            partial = f"; the mean is of {ratio.rows} rows" if ratio.rows < len(section.lines) else ""
+            yield f"Worst against {name}: {ratio.worst_row}{partial}"
+
+
+def _inaccuracy(line: Line, entry: Entry) -> str:
+    measurement = line.measurement
+    return f"{measurement.label}: {entry.wrong} has an error of {entry.error:.1e}, over {measurement.tolerance:.0e}"
+
+
+def _failures(entries: list[tuple[Line, Entry]], name: str) -> Iterator[str]:
+    rows: dict[str, list[str]] = {}
+    for line, entry in entries:
+        if entry.failure is not None:
+            rows.setdefault(entry.failure, []).append(line.measurement.label)
+    for failure, labels in rows.items():
+        # A compiler's message opens with source code and ends with the cause.
+        half = _LONGEST_NOTE // 2
+        shown = failure if len(failure) <= _LONGEST_NOTE else f"{failure[:half]} … {failure[-half:]}"
+        yield f"{name} failed on {'; '.join(labels)}: {shown}"
