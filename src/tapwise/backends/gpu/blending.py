@@ -5,20 +5,21 @@ from typing import NamedTuple
 import triton
 import triton.language as tl
 
-from tapwise.backends.gpu.launch import Float64, scalar
+from tapwise.backends.gpu.launch import Constant, Float64, scalar
 from tapwise.problems.problem import OVERWRITE, Blend
 
 
 class Weights(NamedTuple):
     result: float | Float64
-    existing: float | Float64 | None  # None if the array is not to be read
+    existing: float | Float64
+    reads: Constant  # whether `existing` is not 0
 
 
 def weights(blend: Blend, dtype: str) -> Weights | None:
     """`blend` as an argument for `store`, of results that are summed as `dtype`'s are."""
     if blend == OVERWRITE:
         return None
-    return Weights(scalar(blend.result, dtype), scalar(blend.existing, dtype) if blend.existing else None)
+    return Weights(scalar(blend.result, dtype), scalar(blend.existing, dtype), Constant(blend.existing != 0))
 
 
 @triton.jit
@@ -32,6 +33,6 @@ def store(pointers, values, mask, blend):
     if blend is not None:
         values = values.to(tl.float64) if pointers.dtype.element_ty == tl.float64 else widened(values)
         values *= blend.result
-        if blend.existing is not None:
+        if blend.reads:
             values += tl.load(pointers, mask).to(values.dtype) * blend.existing
     tl.store(pointers, values.to(pointers.dtype.element_ty), mask)

@@ -15,10 +15,10 @@ def unpack(vectors):
 
 
 @triton.jit
-def pack(columns, FIRST: tl.constexpr, COUNT: tl.constexpr, STEP: tl.constexpr = 1):
-    """The block of `COUNT` columns, a power of two, that are `STEP` apart."""
-    if COUNT == 1:
-        return columns[FIRST]
+def pack(columns):
+    """The reverse, for a power of two of them."""
+    if len(columns) == 1:
+        return columns[0]
     else:
-        even, odd = pack(columns, FIRST, COUNT // 2, 2 * STEP), pack(columns, FIRST + STEP, COUNT // 2, 2 * STEP)
-        return tl.join(even, odd).reshape(even.shape[0], COUNT)
+        low, high = pack(columns[: len(columns) // 2]), pack(columns[len(columns) // 2 :])
+        return tl.join(low, high).permute(0, 2, 1).reshape(low.shape[0], len(columns))

@@ -105,4 +105,4 @@ def copy_channels(
         reordered += (values[k % ROWS * (CHANNELS * VECTOR // ROWS) + k // ROWS],)
     for k in tl.static_range(CHANNELS):
         pointers = indexing.vectors(dst, dst_starts + k * dst_step, VECTOR)
-        blending.store(pointers, lanes.pack(reordered, k * VECTOR, VECTOR), mask, blend)
+        blending.store(pointers, lanes.pack(reordered[k * VECTOR : (k + 1) * VECTOR]), mask, blend)

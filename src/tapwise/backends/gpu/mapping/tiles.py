@@ -17,6 +17,7 @@ from tapwise.backends.schedule import Schedule
 from tapwise.problems.spec import Spec
 
 SIDE = 64  # a tile's usual side: at least 128 bytes, a cache line, of all but single bytes
+LEAST_AREA = SIDE * SIDE // 2
 LONG_SIDE = 6 * SIDE  # a last tile that is not whole then wastes few lanes
 
 
@@ -70,17 +71,16 @@ def transposing_groups(src: Spec, dst: Spec) -> tuple[tuple[int, ...], tuple[int
     while True:
         free = [axis for axis in dst_order if axis not in rows + columns]
         height, width = count(dst, rows), count(dst, columns)
-        # A side takes an axis that is not its next in memory only if the tile would otherwise be too small.
         choices = [
-            (size, group, axis)
+            (bool(group) and order.index(axis) != order.index(group[-1]) + 1, size, group, axis)
             for size, group, order in ((height, rows, src_order), (width, columns, dst_order))
             for axis in [axis for axis in order if axis in free][:1]
             if size < LONG_SIDE
-            and (not group or order.index(axis) == order.index(group[-1]) + 1 or height * width < SIDE * SIDE // 2)
         ]
-        if not choices:
+        skips, _, group, axis = min(choices, key=lambda choice: choice[:2], default=(True, 0, [], None))
+        # A side takes an axis that is not its next in memory only if the tile would otherwise be too small.
+        if axis is None or (skips and height * width >= LEAST_AREA):
             return tuple(rows[::-1]), tuple(columns[::-1])
-        _, group, axis = min(choices, key=lambda choice: choice[0])
         group.append(axis)
 
 
