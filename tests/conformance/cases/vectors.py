@@ -12,4 +12,12 @@ CASES = [
     Case("relayout float16 src=2x3x8x44 dst=2x3x8x44@1056,352,1,8", bits),
     Case("relayout float16 src=40x24x2@2,80,1", bits),
     Case("relayout float32 src=2x72x38:last dst=2x72x38:float16"),
+    Case("binary float16 a=2x5x4x8 b=5x1x1 op=add"),
+    Case("binary float32 a=2x1x1 b=2x5x4 op=mul"),
+    Case("activation_backward float16 dy=2x24x4x8 x=2x24x4x8:last kind=silu"),
+    Case("lrn float16 x=2x11x3x4 size=4 alpha=0.9"),
+    Case("lrn_backward float32 dy=2x11x3x4 x=2x11x3x4 size=4 alpha=0.9"),
+    Case("lrn float32 x=2x12x3:last size=6,1 alpha=0.9"),
+    Case("lrn_backward float16 dy=2x24x3@0,0,0 x=2x24x3:last size=6 alpha=0.9"),
+    Case("lrn_backward float16 dy=3x4x3x5:last x=3x4x3x5:last size=1,0 alpha=0.9 mode=within"),
 ]

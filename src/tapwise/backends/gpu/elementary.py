@@ -66,7 +66,7 @@ def _fit_mills_ratio(terms: int, limit: float) -> Any:
     return tl.constexpr(tuple(fit.convert(kind=np.polynomial.Polynomial).coef.tolist()))
 
 
-_MILLS_32, _MILLS_64 = _fit_mills_ratio(9, 14), _fit_mills_ratio(22, 37)
+_MILLS_32, _MILLS_64 = _fit_mills_ratio(8, 14), _fit_mills_ratio(20, 37)  # within 7e-7 and 3e-13
 
 
 @triton.jit
@@ -79,7 +79,7 @@ def normal_cdf(x):
     """Keeps its relative accuracy far into the left tail, where 1 + erf has none."""
     inverse = reciprocal(tl.abs(x) + _PIVOT)
     u = 1 - 2 * _PIVOT * inverse
-    ratio = polynomial(u, _MILLS_64, 22) if x.dtype == tl.float64 else polynomial(u, _MILLS_32, 9)
+    ratio = polynomial(u, _MILLS_64, 20) if x.dtype == tl.float64 else polynomial(u, _MILLS_32, 8)
     tail = normal_pdf(x) * inverse * ratio
     return tl.where(x < 0, tail, 1 - tail)
 

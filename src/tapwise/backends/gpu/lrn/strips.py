@@ -111,7 +111,7 @@ class Division:
         axis = self.config.axis
         in_pieces = self.config.vector == 1 and axis not in self.swept
         return Access(
-            start=indexing.walk(self._starts(spec), self.wide),
+            start=self._walk(spec),
             stride=Constant(1) if spec.strides[axis] == 1 else spec.strides[axis],
             sweep_strides=tuple(spec.strides[other] for other in self.swept),
             piece=Constant(math.gcd(indexing.vector_width(spec, [axis]), self.config.length) if in_pieces else 1),
@@ -123,10 +123,16 @@ class Division:
         shape[axis], strides[axis] = triton.cdiv(shape[axis], self.config.length), strides[axis] * self.config.length
         return replace(spec, shape=tuple(shape), strides=tuple(strides)).permute(*self.output.order)
 
+    def _walk(self, spec: Spec) -> Walk:
+        starts = self._starts(spec)
+        if spec.shape[0] == 1:  # a second sample, which no thread reaches, lets it share the kernel of other batches
+            starts = replace(starts, shape=(2, *starts.shape), strides=(spec.strides[0], *starts.strides))
+        return indexing.walk(starts, self.wide)
+
     def _position(self, axis: int) -> Walk:
         """Offsets in an array that has a stride along this axis alone are positions on it."""
         strides = tuple(int(other == axis) for other in range(self.output.ndim))
-        return indexing.walk(self._starts(replace(self.output, strides=strides)), self.wide)
+        return self._walk(replace(self.output, strides=strides))
 
 
 @triton.jit
