@@ -22,26 +22,45 @@ def print_machine(console: Console, machine: Machine) -> None:
 
 
 def print_section(console: Console, section: Section) -> None:
-    peers = section.peer_names
-    peer_headers = [header for name in peers for header in (_peer_header(section, name), "ratio")]
-    table = _table("row", "tapwise", *peer_headers, "of floor", "peak MiB", "of peer's")
-    for line in section.lines:
-        compared = [cell for name in peers for cell in _peer_cells(line, name)]
-        peaks = " / ".join(f"{n / 2**20:.1f}" for n in (line.ours.peak_bytes, line.peer_peak_bytes) if n is not None)
-        figures = _show(_SHARE, line.floor_share), peaks if line.ours.peak_bytes is not None else ""
-        cells = line.measurement.label, _time(line.ours, " WRONG"), *compared, *figures
-        table.add_row(*cells, _show(_FRACTION, line.memory_fraction), style=_style(line.ours))
-    if len(section.lines) > 1:
-        for field in "mean", "worst":
-            ratios = [cell for name in peers for cell in ("", _show(_RATIO, getattr(section.ratio(name), field, None)))]
-            share, fraction = (getattr(of, field, None) for of in (section.floor_share, section.memory_fraction))
-            table.add_row(field, "", *ratios, _show(_SHARE, share), "", _show(_FRACTION, fraction), style="bold")
-
+    table = _section_table(section, in_full=True)
+    if console.measure(table, options=console.options.update_width(2 * console.width)).maximum > console.width:
+        table = _section_table(section, in_full=False)
     console.print()
     console.print(_title(section), style="bold")
     console.print(table)
     for note in _notes(section):
         console.print(note, soft_wrap=True)
+
+
+def _section_table(section: Section, in_full: bool) -> Table:
+    """Unless `in_full`, the peers' times and the peaks are left to their ratios."""
+    lines = section.lines
+
+    def summed_up(form: str, summary: Summary | None) -> list[str]:
+        return [form.format(summary.mean), form.format(summary.worst)] if summary else []
+
+    columns = [("tapwise", [_time(line.ours, " WRONG") for line in lines])]
+    for name in section.peer_names:
+        peers = [line.measurement.peer(name) for line in lines]
+        ratios = [_show(_RATIO, line.ratio(name)) for line in lines]
+        if in_full:
+            columns.append((_peer_header(section, name), [_time(peer, "*") if peer else "" for peer in peers]))
+        else:
+            ratios = [ratio + "*" * bool(peer and peer.wrong) for ratio, peer in zip(ratios, peers, strict=True)]
+        header = "ratio" if in_full else _peer_header(section, name)
+        columns.append((header, ratios + summed_up(_RATIO, section.ratio(name))))
+    shares = [_show(_SHARE, line.floor_share) for line in lines]
+    columns.append(("of floor", shares + summed_up(_SHARE, section.floor_share)))
+    if in_full:
+        columns.append(("peak MiB", [_peaks(line) for line in lines]))
+    fractions = [_show(_FRACTION, line.memory_fraction) for line in lines]
+    columns.append(("of peer's", fractions + summed_up(_FRACTION, section.memory_fraction)))
+
+    table = _table("row", *(header for header, _ in columns))
+    labels = [(line.measurement.label, _style(line.ours)) for line in lines]
+    for index, (label, style) in enumerate(labels + [("mean", "bold"), ("worst", "bold")] * (len(lines) > 1)):
+        table.add_row(label, *(cells[index] if index < len(cells) else "" for _, cells in columns), style=style)
+    return table
 
 
 def print_overview(console: Console, sections: Sequence[Section]) -> None:
@@ -106,9 +125,9 @@ def _peer_header(section: Section, name: str) -> str:
     return f"{name} in {stand_ins.pop()}" if len(stand_ins) == 1 and None not in stand_ins else name
 
 
-def _peer_cells(line: Line, name: str) -> tuple[str, str]:
-    peer = line.measurement.peer(name)
-    return (_time(peer, "*"), _show(_RATIO, line.ratio(name))) if peer else ("", "")
+def _peaks(line: Line) -> str:
+    ours, peer = (None if n is None else f"{n / 2**20:.1f}" for n in (line.ours.peak_bytes, line.peer_peak_bytes))
+    return f"{ours} / {peer}" if ours and peer else ours or ""
 
 
 def _notes(section: Section) -> Iterator[str]:
