@@ -62,7 +62,7 @@ def run(venue, solution, data):
 def expected_results(case, data):
     problem = case.problem("cpu")
     # Built directly, as the chooser hands an empty problem to no algorithm.
-    reference = catalogue.algorithms_for(problem)["reference"]
+    reference = catalogue.algorithms_for(case.problem("cuda"))["reference"]
     return run(Cpu(), chooser.build(problem, "reference", reference, None, Options(), Cpu().target(case)), data)
 
 

@@ -1,7 +1,5 @@
 """The places where a solution can run, and the guarded memory that it runs on."""
 
-import ctypes
-
 import numpy as np
 import torch
 
@@ -10,6 +8,7 @@ from tapwise.arrays.numpy_kind import NUMPY, byte_strides
 from tapwise.backends import catalogue
 from tapwise.backends.algorithm import Target
 from tapwise.problems.spec import Spec
+from tests.conformance.interpreter import interpret
 
 POISON = 0xFF  # a NaN in every float type
 GUARD = 512  # bytes on each side
@@ -78,27 +77,7 @@ class Interpreter(Cpu):
         return "too large for the interpreter" if case.large else None
 
     def run_step(self, step, frame):
-        import triton.language as tl
-
-        from tapwise.backends.gpu import launch
-        from tapwise.backends.schedule import View
-
-        def interpreted(value):
-            if isinstance(value, View):
-                assert not value.spec.aligned or value.address(frame) % 16 == 0
-                memory = (ctypes.c_char * 16).from_address(value.address(frame))
-                dtype = "uint8" if value.spec.dtype == "bool" else value.spec.dtype
-                return torch.frombuffer(memory, dtype=getattr(torch, dtype))
-            if isinstance(value, launch.Multiple):
-                assert value.value % value.of == 0
-            if isinstance(value, launch.Constant):
-                return tl.constexpr(value.value)
-            if isinstance(value, tuple) and not isinstance(value, launch.Multiple | launch.Float64):
-                return launch.retuple(value, [interpreted(item) for item in value])
-            return launch.plain(value)
-
-        with np.errstate(all="ignore"):
-            step.kernel[step.grid](**{name: interpreted(value) for name, value in step.arguments.items()})
+        interpret(step, frame)
 
 
 class Gpu:

@@ -4,11 +4,13 @@ That interface binds, specialises and hashes the arguments at every launch, and 
 become 1 or a multiple of 16. Here the caller says what is specialised, and a launch is one call.
 """
 
+import dataclasses
 import functools
 from collections.abc import Callable
 from typing import Any, NamedTuple
 
 import triton
+import triton.language as tl
 from triton.backends.compiler import GPUTarget
 from triton.compiler import ASTSource
 
@@ -36,10 +38,17 @@ def compile_variant(variant: Variant) -> Any:
     source = ASTSource(
         variant.kernel,
         dict(zip(variant.kernel.arg_names, variant.types, strict=True)),
-        dict(variant.constants),
+        {path: _with_constant_fields(value) for path, value in variant.constants},
         {path: [["tt.divisibility", divisor]] for path, divisor in variant.divisors},
     )
     return triton.compile(source, target, dict(variant.options))
+
+
+def _with_constant_fields(value: Any) -> Any:
+    """A kernel can take a frozen dataclass as one constant, but needs each field to be a constant too."""
+    if not dataclasses.is_dataclass(value) or isinstance(value, type):
+        return value
+    return dataclasses.replace(value, **{name: tl.constexpr(field) for name, field in vars(value).items()})
 
 
 def shared_bytes(compiled: Any) -> int:

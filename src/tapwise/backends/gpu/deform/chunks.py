@@ -1,0 +1,235 @@
+"""What both algorithms do around their kernels: cut the batch into chunks, and lay each out for the sampler."""
+
+import contextlib
+import functools
+import math
+from collections.abc import Iterator
+from dataclasses import dataclass, replace
+from typing import Any
+
+import triton.language as tl
+
+from tapwise.backends.algorithm import Declined
+from tapwise.backends.gpu.deform.sampler import Geometry, Layer, Tile
+from tapwise.backends.gpu.launch import launch, needs_wide_indices
+from tapwise.backends.gpu.matmul import precision, sum_rows
+from tapwise.backends.schedule import Schedule, View
+from tapwise.problems import dtypes
+from tapwise.problems.deform import DeformConv, DeformConvBackward, DeformSizes
+from tapwise.problems.problem import OVERWRITE, Blend
+from tapwise.problems.spec import channels_last
+
+Deform = DeformConv | DeformConvBackward
+
+LAST = channels_last(4)
+_GROUPS_OUTSIDE = (0, 1, 3, 4, 2)  # (N, offset groups, channels of a group, H, W), with those channels innermost
+_MOST_CHUNKS = 64  # beyond this, launches cost more than the work
+
+
+def check_rank(problem: Deform) -> None:
+    if problem.sizes.window.rank != 2:
+        raise Declined(f"it takes 2 spatial axes, not {problem.sizes.window.rank}")
+
+
+def halvings(size: int, least: int = 1) -> Iterator[int]:
+    """`size`, then about half as much each time, down to `least`."""
+    yield size
+    while size > least:
+        size = max(-(-size // 2), least)
+        yield size
+
+
+def image_counts(sizes: DeformSizes) -> Iterator[int]:
+    """Ever smaller numbers of images for a chunk."""
+    return halvings(sizes.batch, -(-sizes.batch // _MOST_CHUNKS))
+
+
+def cuts(sizes: DeformSizes) -> Iterator[tuple[int, int]]:
+    """Ever smaller chunks, as (images, output rows): whole images, and then bands of one."""
+    height = sizes.window.output[0]
+    yield from ((images, height) for images in image_counts(sizes))
+    if sizes.batch < _MOST_CHUNKS:
+        bands = halvings(height, -(-height * sizes.batch // _MOST_CHUNKS))
+        yield from ((1, rows) for rows in bands if rows < height)
+
+
+@dataclass(frozen=True)
+class Chunk:
+    """Some images, or a band of output rows of one, with `x` in the sampler's layout."""
+
+    schedule: Schedule
+    problem: Deform
+    first_image: int
+    images: int
+    top: int
+    rows: int
+    x: View
+    offset: View  # of the whole images, as (image, channel, pixel)
+    mask: View | None
+
+    def bands(self, rows: int) -> Iterator["Chunk"]:
+        """Scratch memory claimed for a band is released after it."""
+        for top in range(0, self.rows, rows):
+            with self.schedule.scope():
+                yield replace(self, top=top, rows=min(rows, self.rows - top))
+
+    @property
+    def is_first(self) -> bool:
+        return self.first_image == 0 and self.top == 0
+
+    @property
+    def positions(self) -> int:
+        return self.images * self.rows * self.problem.sizes.window.output[1]
+
+    @property
+    def geometry(self) -> Geometry:
+        window = self.problem.sizes.window
+        pad_top = window.before[0] - self.top * window.stride[0]
+        sliding = (*window.stride, *window.dilation, pad_top, window.before[1])
+        return Geometry(self.images, *window.image, self.rows, window.output[1], *sliding)
+
+    @functools.cached_property
+    def layer(self) -> Layer:
+        sizes, window = self.problem.sizes, self.problem.sizes.window
+        columns = self.x.spec.dense((self.positions, sizes.in_channels * window.taps))
+        # A 32-bit coordinate must hold a position plus an offset of up to 2^30.
+        wide = needs_wide_indices([columns, *self.problem.operands.values()]) or max(window.padded) >= 2**27
+        product = self.problem.product
+        real = getattr(tl, dtypes.accumulator(product))
+        channels = (sizes.groups, sizes.group_inputs, sizes.group_outputs, sizes.offset_groups, sizes.offset_channels)
+        return Layer(window.kernel[1], window.taps, *channels, precision(product, self.schedule.target), real, wide)
+
+    @property
+    def arguments(self) -> dict[str, Any]:
+        """What every kernel takes to find the samples."""
+        skipped = self.top * self.problem.sizes.window.output[1]
+        arguments = {"x": self.x, "geometry": self.geometry, "LAYER": self.layer}
+        for name, view in ("offset", self.offset), ("mask", self.mask):
+            arguments |= _pointer_and_strides(name, view and view.shift(skipped * view.spec.strides[2]))
+        return arguments
+
+    def part(self, name: str) -> View | None:
+        """This chunk's part of an operand of the output's spatial size."""
+        view = self.schedule.get(name)
+        return view and view.narrow(0, self.first_image, self.images).narrow(2, self.top, self.rows)
+
+    def whole_images(self, name: str) -> View:
+        return self.schedule[name].narrow(0, self.first_image, self.images)
+
+    def dy(self) -> View:
+        """(positions, K) without gaps, in the type of the products."""
+        dy = self.whole_images("dy").narrow(2, self.top, self.rows)
+        return self.schedule.staged_input(dy, self.problem.product, LAST).permute(*LAST).reshape(self.positions, dy.spec.shape[1])
+
+    def launch(self, kernel: Any, grid: tuple[int, ...], tile: Tile, **arguments: Any) -> None:
+        options = {"num_warps": tile.warps, "num_stages": tile.stages} | ({"maxnreg": tile.registers} if tile.registers else {})
+        launch(self.schedule, kernel, grid, **self.arguments, **arguments, TILE=tile, **options)
+
+    @contextlib.contextmanager
+    def point_gradients(self) -> Iterator[dict[str, Any]]:
+        """The kernel arguments for `doffset` and `dmask`."""
+        with contextlib.ExitStack() as stack:
+            arguments: dict[str, Any] = {}
+            for name in "doffset", "dmask":
+                view = self.part(name)
+                view = view and stack.enter_context(planar_output(self.schedule, view, self.problem.blend))
+                arguments |= _pointer_and_strides(name, view)
+            yield arguments
+
+    @contextlib.contextmanager
+    def scattered_dx(self, wanted: bool) -> Iterator[View | None]:
+        """Zeros, laid out like `x`, for kernels to add to. They become these images' `dx` afterwards."""
+        if not wanted:
+            yield None
+            return
+        sums = self.schedule.zeros(self.x.spec.shape, dtypes.accumulator(self.problem.product), _GROUPS_OUTSIDE)
+        yield sums
+        self.schedule.copy(sums, self.whole_images("dx").reshape(*sums.spec.shape), self.problem.blend)
+
+
+def image_chunks(schedule: Schedule, problem: Deform, images: int) -> Iterator[Chunk]:
+    """Scratch memory claimed for a chunk is released after it."""
+    sizes = problem.sizes
+    for first in range(0, sizes.batch, images):
+        count = min(images, sizes.batch - first)
+        x = schedule["x"].narrow(0, first, count)
+        x = x.reshape(count, sizes.offset_groups, sizes.offset_channels, *sizes.window.image)
+        mask = schedule.get("mask")
+        with schedule.scope():
+            x = schedule.staged_input(x, problem.product, _GROUPS_OUTSIDE)
+            offset = _planar_input(schedule, schedule["offset"].narrow(0, first, count))
+            mask = mask and _planar_input(schedule, mask.narrow(0, first, count))
+            yield Chunk(schedule, problem, first, count, 0, sizes.window.output[0], x, offset, mask)
+
+
+def packed_weights(schedule: Schedule, problem: Deform) -> View:
+    """(groups, outputs of a group, taps × inputs of a group), without gaps."""
+    sizes = problem.sizes
+    w = schedule.staged_input(schedule["w"], problem.product, LAST).permute(*LAST)
+    return w.reshape(sizes.groups, sizes.group_outputs, sizes.window.taps * sizes.group_inputs)
+
+
+@contextlib.contextmanager
+def planar_output(schedule: Schedule, view: View, blend: Blend) -> Iterator[View]:
+    """A place for kernels to overwrite, as (image, channel, pixel), that ends up blended into `view`."""
+    if blend == OVERWRITE and (planar := _planar(view)):
+        yield planar
+    else:
+        with schedule.staged_output(view, dtypes.accumulator(view.spec.dtype), view.spec.image_order, blend) as staged:
+            yield staged.reshape(*_planar_shape(staged))
+
+
+@contextlib.contextmanager
+def filter_partials(schedule: Schedule, problem: DeformConvBackward, splits: int) -> Iterator[View | None]:
+    """`splits` arrays like `packed_weights`, whose sum becomes `dw` afterwards. None if that is not wanted."""
+    if problem.dw is None:
+        yield None
+        return
+    sizes = problem.sizes
+    shape = (splits, sizes.out_channels, sizes.window.taps, sizes.group_inputs)
+    partials = schedule.scratch(shape, dtypes.accumulator(problem.product))
+    yield partials
+    is_last = problem.dw.image_order == LAST
+    dtype = problem.dw.dtype if problem.blend == OVERWRITE else partials.spec.dtype
+    with schedule.scope(), schedule.staged_output(schedule["dw"], dtype, LAST if is_last else None, problem.blend) as dw:
+        flat = partials.reshape(splits, 1, 1, dw.spec.size)
+        sum_rows(schedule, flat if is_last else partials, dw.restride((1, dw.spec.size), (0, 1)))
+
+
+@contextlib.contextmanager
+def bias_partials(schedule: Schedule, problem: DeformConvBackward) -> Iterator[View | None]:
+    """Rows for `add_bias_gradient`, whose sum becomes `dbias` afterwards. None if that is not wanted."""
+    if problem.dbias is None:
+        yield None
+        return
+    outputs = problem.sizes.out_channels
+    partials = schedule.scratch((2 * schedule.target.workers, outputs), dtypes.accumulator(problem.product))
+    yield partials
+    dtype = problem.dbias.dtype if problem.blend == OVERWRITE else partials.spec.dtype
+    with schedule.staged_output(schedule["dbias"], dtype, None, problem.blend) as dbias:
+        sum_rows(schedule, partials.reshape(partials.spec.shape[0], 1, 1, outputs), dbias.reshape(1, outputs))
+
+
+def add_bias_gradient(chunk: Chunk, dy: View, partials: View | None) -> None:
+    if partials is not None:
+        sum_rows(chunk.schedule, dy.reshape(chunk.positions, 1, 1, dy.spec.shape[1]), partials, accumulate=not chunk.is_first)
+
+
+def _planar_shape(view: View) -> tuple[int, int, int]:
+    return view.spec.shape[0], view.spec.shape[1], math.prod(view.spec.shape[2:])
+
+
+def _planar(view: View) -> View | None:
+    spec = view.spec.reshape(*_planar_shape(view))
+    return spec and replace(view, spec=spec)
+
+
+def _planar_input(schedule: Schedule, view: View) -> View:
+    return _planar(view) or schedule.staged_input(view, view.spec.dtype).reshape(*_planar_shape(view))
+
+
+def _pointer_and_strides(name: str, view: View | None) -> dict[str, Any]:
+    """These arrays are read an element at a time, so telling the compiler their alignment would only add variants."""
+    if view is None:
+        return {name: None, f"{name}_strides": None}
+    return {name: replace(view, spec=replace(view.spec, aligned=False)), f"{name}_strides": view.spec.strides}

@@ -1,0 +1,154 @@
+"""Kernels that sample straight into a matrix product, so that no sample reaches memory.
+
+Weights are (K, taps, channels of a group) and `dy` is channels last, both without gaps.
+"""
+
+import triton
+import triton.language as tl
+
+from tapwise.backends.gpu.deform import sampler
+from tapwise.backends.gpu.indexing import program_index
+from tapwise.backends.gpu.matmul import dot
+
+
+@triton.jit
+def _output_channels(group, tile, LAYER: tl.constexpr, TILE: tl.constexpr):
+    """One tile of a group's output channels, and whether each exists."""
+    index = tile * TILE.outputs + tl.arange(0, TILE.outputs)
+    return group * LAYER.group_outputs + index, index < LAYER.group_outputs
+
+
+@triton.jit
+def _weight_index(output, tap, channel, group, LAYER: tl.constexpr):
+    return (output * LAYER.taps + tap - group) * LAYER.group_inputs + channel
+
+
+@triton.jit
+def _samples(x, corners, part, geometry, LAYER: tl.constexpr, TILE: tl.constexpr):
+    """(positions, depth). Channels that do not exist hold zero."""
+    samples = sampler.interpolate(sampler.read_corners(x, corners, part, geometry, LAYER, TILE), corners, TILE)
+    return tl.reshape(samples, (TILE.positions, TILE.depth))
+
+
+@triton.jit
+def forward(
+    x, offset, mask, w, bias, y, offset_strides, mask_strides, bias_stride, y_strides, geometry,
+    LAYER: tl.constexpr, TILE: tl.constexpr,
+):  # fmt: skip
+    """A program computes one tile of positions and output channels."""
+    OUTPUT_TILES: tl.constexpr = (LAYER.group_outputs + TILE.outputs - 1) // TILE.outputs
+    SPAN: tl.constexpr = TILE.segments * TILE.length
+    STEPS: tl.constexpr = (LAYER.group_inputs + SPAN - 1) // SPAN * LAYER.taps
+    program = program_index(LAYER.wide)
+    group = program // OUTPUT_TILES % LAYER.groups
+    positions = sampler.output_positions(program // (OUTPUT_TILES * LAYER.groups), geometry, TILE)
+    output, live_outputs = _output_channels(group, program % OUTPUT_TILES, LAYER, TILE)
+    begin, end = group * LAYER.group_inputs, (group + 1) * LAYER.group_inputs
+
+    total = tl.zeros((TILE.positions, TILE.outputs), LAYER.real)
+    if TILE.mode & 8:
+        total = tl.zeros((TILE.outputs, TILE.positions), LAYER.real)
+    if TILE.mode & 1:
+        upcoming = sampler.read_offsets(offset, mask, offset_strides, mask_strides, positions, sampler.segment_starts(begin, end, LAYER, TILE)[0], 0, geometry, LAYER)
+    for step in range(STEPS):
+        first, tap = begin + step // LAYER.taps * SPAN, step % LAYER.taps + program * 0
+        segments = sampler.segment_starts(first, end, LAYER, TILE)
+        if TILE.mode & 1:
+            offsets = upcoming
+            upcoming = sampler.read_offsets(offset, mask, offset_strides, mask_strides, positions, sampler.segment_starts(begin + (step + 1) // LAYER.taps * SPAN, end, LAYER, TILE)[0], (step + 1) % LAYER.taps, geometry, LAYER)
+        else:
+            offsets = sampler.read_offsets(offset, mask, offset_strides, mask_strides, positions, segments[0], tap, geometry, LAYER)
+        corners = sampler.find_corners(x, offsets, positions, segments, tap, geometry, LAYER)
+        for part in tl.static_range(0, TILE.length, TILE.channels):
+            channel, live = sampler.flat_channels(first, end, part, TILE)
+            if TILE.mode & 8:
+                weights = tl.load(w + _weight_index(output[:, None], tap, channel[None, :], group, LAYER), live[None, :] & live_outputs[:, None], 0)
+            else:
+                weights = tl.load(w + _weight_index(output[None, :], tap, channel[:, None], group, LAYER), live[:, None] & live_outputs[None, :], 0)
+            if TILE.mode & 2:
+                if step < geometry.images + STEPS:
+                    samples = _samples(x, corners, part, geometry, LAYER, TILE)
+                else:
+                    samples = tl.zeros((TILE.positions, TILE.depth), x.dtype.element_ty)
+            else:
+                samples = _samples(x, corners, part, geometry, LAYER, TILE)
+            if TILE.mode & 8:
+                total = dot(weights, samples.T, total, LAYER.precision)
+            else:
+                total = dot(samples, weights, total, LAYER.precision)
+    if TILE.mode & 8:
+        total = total.T
+
+    if bias is not None:
+        total += tl.load(bias + output * bias_stride, live_outputs).to(total.dtype)[None, :]
+    y += sampler.planar_index(positions, output, y_strides, geometry)
+    tl.store(y, total, positions[3][:, None] & live_outputs[None, :])
+
+
+@triton.jit
+def backward_data(
+    x, offset, mask, w, dy, dx, doffset, dmask, offset_strides, mask_strides, doffset_strides, dmask_strides, geometry,
+    LAYER: tl.constexpr, TILE: tl.constexpr,
+):  # fmt: skip
+    """A program takes one tap of a tile of positions, for whole offset groups. It adds to `dx` atomically."""
+    SPAN: tl.constexpr = TILE.segments * TILE.length
+    SPANS: tl.constexpr = (LAYER.group_inputs + SPAN - 1) // SPAN
+    program = program_index(LAYER.wide)
+    tap, span = program % LAYER.taps, program // LAYER.taps % SPANS
+    group = program // (LAYER.taps * SPANS) % LAYER.groups
+    positions = sampler.output_positions(program // (LAYER.taps * SPANS * LAYER.groups), geometry, TILE)
+    first, end = group * LAYER.group_inputs + span * SPAN, (group + 1) * LAYER.group_inputs
+    segments = sampler.segment_starts(first, end, LAYER, TILE)
+    offsets = sampler.read_offsets(offset, mask, offset_strides, mask_strides, positions, segments[0], tap, geometry, LAYER)
+    corners = sampler.find_corners(x, offsets, positions, segments, tap, geometry, LAYER)
+    dy += sampler.row_of(positions, geometry)[:, None] * (LAYER.groups * LAYER.group_outputs)
+
+    moments = sampler.no_moments(corners)
+    for part in range(0, TILE.length, TILE.channels):
+        channel, live = sampler.flat_channels(first, end, part, TILE)
+        gradient = tl.zeros((TILE.positions, TILE.depth), LAYER.real)
+        for tile in range((LAYER.group_outputs + TILE.outputs - 1) // TILE.outputs):
+            output, live_outputs = _output_channels(group, tile, LAYER, TILE)
+            weights = tl.load(w + _weight_index(output[:, None], tap, channel[None, :], group, LAYER), live_outputs[:, None] & live[None, :], 0)
+            gradient = dot(tl.load(dy + output[None, :], live_outputs[None, :], 0), weights, gradient, LAYER.precision)
+        gradient = tl.reshape(gradient, (TILE.positions, TILE.segments, TILE.channels))
+        if doffset is not None or dmask is not None:
+            moments = sampler.add_moments(moments, sampler.read_corners(x, corners, part, geometry, LAYER, TILE), gradient)
+        if dx is not None:
+            sampler.scatter(dx, gradient, corners, positions[3], part, geometry, LAYER, TILE)
+    sampler.write_point_gradients(doffset, dmask, doffset_strides, dmask_strides, moments, corners, positions, segments, tap, geometry, LAYER)
+
+
+@triton.jit
+def backward_filter(
+    x, offset, mask, dy, partials, offset_strides, mask_strides, geometry, tiles, accumulate,
+    LAYER: tl.constexpr, TILE: tl.constexpr,
+):  # fmt: skip
+    """A program sums one tap's tile of weights over its split's share of the `tiles` of positions."""
+    OUTPUT_TILES: tl.constexpr = (LAYER.group_outputs + TILE.outputs - 1) // TILE.outputs
+    SPAN: tl.constexpr = TILE.segments * TILE.length
+    PARTS: tl.constexpr = (TILE.length + TILE.channels - 1) // TILE.channels
+    BLOCKS: tl.constexpr = (LAYER.group_inputs + SPAN - 1) // SPAN * PARTS
+    program, split = program_index(LAYER.wide), tl.program_id(1)
+    tap, block = program % LAYER.taps, program // LAYER.taps % BLOCKS
+    group = program // (LAYER.taps * BLOCKS * OUTPUT_TILES)
+    output, live_outputs = _output_channels(group, program // (LAYER.taps * BLOCKS) % OUTPUT_TILES, LAYER, TILE)
+    first, end = group * LAYER.group_inputs + block // PARTS * SPAN, (group + 1) * LAYER.group_inputs
+    part = block % PARTS * TILE.channels
+    segments = sampler.segment_starts(first, end, LAYER, TILE)
+
+    total = tl.zeros((TILE.outputs, TILE.depth), partials.dtype.element_ty)
+    for tile in range(split.to(program.dtype), tiles, tl.num_programs(1)):
+        positions = sampler.output_positions(tile + program * 0, geometry, TILE)
+        offsets = sampler.read_offsets(offset, mask, offset_strides, mask_strides, positions, segments[0], tap, geometry, LAYER)
+        corners = sampler.find_corners(x, offsets, positions, segments, tap, geometry, LAYER)
+        rows = sampler.row_of(positions, geometry)[None, :] * (LAYER.groups * LAYER.group_outputs)
+        gradient = tl.load(dy + rows + output[:, None], live_outputs[:, None] & positions[3][None, :], 0)
+        total = dot(gradient, _samples(x, corners, part, geometry, LAYER, TILE), total, LAYER.precision)
+
+    channel, live = sampler.flat_channels(first, end, part, TILE)
+    partials += split.to(tl.int64) * (LAYER.groups * LAYER.group_outputs * LAYER.taps * LAYER.group_inputs)
+    partials += _weight_index(output[:, None], tap, channel[None, :], group, LAYER)
+    if accumulate:
+        total += tl.load(partials, live_outputs[:, None] & live[None, :])
+    tl.store(partials, total, live_outputs[:, None] & live[None, :])
