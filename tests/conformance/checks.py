@@ -12,8 +12,11 @@ from tests.accuracy import TOLERANCE, assert_close
 from tests.conformance.venues import Cpu, Guarded, guarded_workspace
 
 
-def sampled_solutions(problem, target):
-    """Of each algorithm that accepts the problem: its first configuration, its last and its most frugal."""
+def sampled_solutions(problem, target, thorough=True):
+    """Of each algorithm that accepts the problem: its first two configurations, its last and its most frugal.
+
+    Unless `thorough`, only the first two.
+    """
     for name in catalogue.algorithms_for(problem):
         if name == "reference":
             continue
@@ -23,7 +26,7 @@ def sampled_solutions(problem, target):
             assert str(reason), f"{name} declines without a reason"
             continue
         frugal = min(solutions, key=lambda solution: solution.workspace_bytes)
-        yield from {id(solution): solution for solution in (solutions[0], solutions[-1], frugal)}.values()
+        yield from {id(solution): solution for solution in (*solutions[:2], *[solutions[-1], frugal] * thorough)}.values()
 
 
 def make_data(case, problem):
@@ -78,7 +81,7 @@ def check_solution(venue, case, solution, data, expected):
         else:
             precisions = [str(result.dtype), getattr(problem, "product", "float64"), *["tf32"] * case.tf32]
             assert_close(result, expected[name], max(precisions, key=TOLERANCE.get), label)
-    if DETERMINISTIC in solution.attributes and venue.repeats:
+    if DETERMINISTIC in solution.attributes and venue.is_fast:
         for name, again in run(venue, solution, data).items():
             assert again.tobytes() == results[name].tobytes(), f"{name} of {solution.name} differs between runs"
 

@@ -17,7 +17,7 @@ def venue(request):
 @pytest.mark.parametrize("case", CASES, ids=str)
 def test_every_algorithm_agrees_with_the_reference(venue, case):
     problem = case.problem(venue.device)
-    solutions = list(sampled_solutions(problem, venue.target(case)))
+    solutions = list(sampled_solutions(problem, venue.target(case), thorough=venue.is_fast or case.portable))
     assert any(not solution.attributes & {NAIVE, VENDOR} for solution in solutions), "no kernel of ours accepts this"
     if reason := venue.skips(case):
         pytest.skip(reason)

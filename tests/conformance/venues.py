@@ -44,7 +44,7 @@ def guarded_workspace(nbytes):
 
 class Cpu:
     device = "cpu"
-    repeats = True  # whether a second run is worth its time, to check determinism
+    is_fast = True  # enough to try more configurations, and to run twice to check determinism
 
     def target(self, case):
         return Target(workers=3)  # more than one, and dividing nothing evenly
@@ -66,7 +66,7 @@ class Interpreter(Cpu):
     """Runs the steps made for a small Hopper GPU on the host."""
 
     device = "cuda"
-    repeats = False
+    is_fast = False
 
     def target(self, case):
         return Target(4, "sm_90", 227 * 1024, case.tf32)
@@ -82,7 +82,7 @@ class Interpreter(Cpu):
 
 class Gpu:
     device = "cuda"
-    repeats = True
+    is_fast = True
 
     def target(self, case):
         return catalogue.target_for("cuda:0", tf32=case.tf32)
