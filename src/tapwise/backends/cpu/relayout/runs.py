@@ -1,0 +1,159 @@
+"""Copies made of runs that are contiguous in both operands, from a single long one down to single elements."""
+
+from collections.abc import Iterable
+
+from tapwise.backends.algorithm import REPRODUCIBLE, Declined, Solver, Target
+from tapwise.backends.cpu import simd
+from tapwise.backends.cpu.launch import launch
+from tapwise.backends.cpu.relayout import tiles, transpose
+from tapwise.backends.cpu.relayout.moves import conversion_of, move_runs, widest_move
+from tapwise.backends.cpu.storage import Table, entries
+from tapwise.backends.schedule import Schedule
+from tapwise.problems.relayout import Axis, Relayout
+
+TILE_BYTES = 64 << 10
+ROWS = 64  # short runs in a tile's row: enough to hide the loop's start, while their source lines stay in L1
+MOST_ROWS = 512  # bounds the tables that a plan holds
+ELEMENTS_PER_TASK = 4096
+
+
+@simd.routine
+def _copy_tiles(task, worker, src, dst, tiling, row_offsets, column_offsets, conversion, LANES):
+    first, stop = tiles.tiles_of(task, tiling)
+    for tile in range(first, stop):
+        source, target, length, rows, columns = tiles.locate(tile, tiling, src, dst)
+        for column in range(columns):
+            move_runs(
+                source + entries(column_offsets[0])[column],
+                entries(row_offsets[0]),
+                target + entries(column_offsets[1])[column],
+                entries(row_offsets[1]),
+                rows,
+                length,
+                conversion,
+                LANES,
+            )
+
+
+@simd.routine
+def _offset(runs, index):
+    """Of the element at a row-major `index`. `runs` holds their number, then (size, stride) from the innermost."""
+    offset = 0
+    for run in range(runs[0]):
+        offset += index % runs[1 + 2 * run] * runs[2 + 2 * run]
+        index //= runs[1 + 2 * run]
+    return offset
+
+
+@simd.routine
+def _copy_elements(task, worker, src, dst, src_runs, dst_runs, size, length, conversion, LANES):
+    no_offset = simd.pointer_to(simd.address(simd.local(0, 1)), "int64")
+    for index in range(task * ELEMENTS_PER_TASK, simd.minimum((task + 1) * ELEMENTS_PER_TASK, size)):
+        source, target = src + _offset(entries(src_runs), index), dst + _offset(entries(dst_runs), index)
+        move_runs(source, no_offset, target, no_offset, 1, length, conversion, LANES)
+
+
+def _schedule_tiles(problem: Relayout, schedule: Schedule) -> None:
+    length, axes = tiles.byte_axes(problem)
+    sizes = problem.src.itemsize, problem.dst.itemsize
+    along = Axis(length * sizes[0], 1, 1) if problem.moves_bits else Axis(length, *sizes)
+    unit = max(along.src, along.dst)
+    run = tiles.cut([along], TILE_BYTES // unit)
+    area = max(1, TILE_BYTES // (run.count * unit))
+
+    row_axes, column_axes, _ = tiles.share_out(axes, lambda axis, extent: True, lambda axis, extent: True)
+    side = min(ROWS, 2 ** (area.bit_length() // 2))
+    rows = tiles.cut(row_axes, min(MOST_ROWS, max(side, area // tiles.extent(column_axes))))
+    columns = tiles.cut(column_axes, min(MOST_ROWS, max(1, area // rows.count)))
+    if rows.count < min(8, columns.count):  # too few for the inner loop
+        rows, columns = columns, rows
+    tiling = tiles.lay_tiles((run, rows, columns), schedule.target)
+    launch(
+        schedule,
+        _copy_tiles,
+        tiling.tasks,
+        problem.src.nbytes + problem.dst.nbytes,
+        **tiles.byte_views(problem, schedule),
+        tiling=tiling,
+        row_offsets=(rows.offsets("src"), rows.offsets("dst")),
+        column_offsets=(columns.offsets("src"), columns.offsets("dst")),
+        conversion=conversion_of(problem),
+        LANES=widest_move(problem, schedule.target),
+    )
+
+
+def _schedule_elements(problem: Relayout, schedule: Schedule) -> None:
+    src_runs, dst_runs = (
+        Table([len(spec.runs()), *(n for size, stride in spec.runs()[::-1] for n in (size, stride * spec.itemsize))])
+        for spec in (problem.src, problem.dst)
+    )
+    launch(
+        schedule,
+        _copy_elements,
+        -(-problem.src.size // ELEMENTS_PER_TASK),
+        problem.src.size * 256,  # an element's divisions take about as long as moving this many bytes
+        **tiles.byte_views(problem, schedule),
+        src_runs=src_runs,
+        dst_runs=dst_runs,
+        size=problem.src.size,
+        length=problem.src.itemsize if problem.moves_bits else 1,
+        conversion=conversion_of(problem),
+        LANES=widest_move(problem, schedule.target),
+    )
+
+
+class Runs(Solver[Relayout, None]):
+    """Runs that are contiguous in both operands, arranged along any axes."""
+
+    most_axes: int | None = None  # around the runs
+
+    def configs(self, problem: Relayout, target: Target) -> Iterable[None]:
+        if problem.canonical is None:
+            raise Declined("the two shapes have no axes in common")
+        length, axes = tiles.byte_axes(problem)
+        if length == 1 and axes:
+            raise Declined("no axis is contiguous in both arrays")
+        if self.most_axes is not None and len(axes) > self.most_axes:
+            raise Declined(f"the copy has {len(axes) + 1} axes that cannot be merged; it takes {self.most_axes + 1}")
+        return [None]
+
+    def attributes(self, problem: Relayout, config: None) -> frozenset[str]:
+        return REPRODUCIBLE
+
+    def schedule(self, problem: Relayout, config: None, schedule: Schedule) -> None:
+        _schedule_tiles(problem, schedule)
+
+    def favours(self, problem: Relayout, config: None, target: Target) -> bool:
+        return not transpose.is_worthwhile(problem, target)  # a run of 2, 4 or 8 bytes can be its element
+
+
+class Copy(Runs):
+    """One run."""
+
+    most_axes = 0
+
+
+class Pitched(Runs):
+    """Evenly spaced runs."""
+
+    most_axes = 1
+
+
+class Gather(Solver[Relayout, str]):
+    """Any strides. Shapes with no axes in common meet in dense scratch memory, or else go element by element."""
+
+    def configs(self, problem: Relayout, target: Target) -> Iterable[str]:
+        return ["tiles"] if problem.canonical else ["staged", "elements"]
+
+    def attributes(self, problem: Relayout, config: str) -> frozenset[str]:
+        return REPRODUCIBLE
+
+    def schedule(self, problem: Relayout, config: str, schedule: Schedule) -> None:
+        if config == "tiles":
+            _schedule_tiles(problem, schedule)
+        elif config == "elements":
+            _schedule_elements(problem, schedule)
+        else:
+            staged = schedule.scratch([problem.src.size], problem.src.dtype)
+            schedule.copy(schedule["src"], staged)
+            schedule.copy(staged, schedule["dst"], problem.blend)
