@@ -70,7 +70,7 @@ def lrn_backward(dy, x, dx, dy_access, x_access, dx_access, geometry, formula, b
     xs = strips.read(x, x_access, geometry, place, SPAN, SPAN)
     dys = strips.read(dy, dy_access, geometry, place, geometry.after, geometry.before)
     sums = strips.sliding_sums(strips.squares(xs), SPAN + 1)
-    insides = strips.insides(place, -geometry.after, geometry.length + geometry.before)
+    insides = strips.insides(geometry, place, -geometry.after, geometry.length + geometry.before)
 
     directs: tl.tuple = ()
     ratios: tl.tuple = ()

@@ -13,7 +13,7 @@ import triton.language as tl
 
 from tapwise.backends.gpu import blending, indexing, lanes
 from tapwise.backends.gpu.indexing import Divisor, Walk, divide, offsets, program_index
-from tapwise.backends.gpu.launch import Constant
+from tapwise.backends.gpu.launch import Constant, Multiple, stride
 from tapwise.problems.lrn import Norm
 from tapwise.problems.spec import Spec
 
@@ -48,6 +48,7 @@ class Geometry(NamedTuple):
     before: Constant  # the window's reach along a strip
     after: Constant
     length: Constant
+    are_whole: Constant  # no strip overhangs its axis
     vector: Constant
     block: Constant
     wide: Constant
@@ -57,7 +58,7 @@ class Access(NamedTuple):
     """How a kernel finds the strips of one array."""
 
     start: Walk
-    stride: int | Constant
+    stride: Multiple | Constant
     sweep_strides: tuple[int, ...]
     piece: Constant  # positions in one access
 
@@ -102,6 +103,8 @@ class Division:
             before=Constant(before),
             after=Constant(after),
             length=Constant(config.length),
+            # An image's size must not matter to the compiler, so only channels are looked at.
+            are_whole=Constant(self.norm.mode == "across" and not sweeps and shape[1] % config.length == 0),
             vector=Constant(config.vector),
             block=Constant(32 * config.num_warps),
             wide=Constant(self.wide),
@@ -112,7 +115,7 @@ class Division:
         in_pieces = self.config.vector == 1 and axis not in self.swept
         return Access(
             start=self._walk(spec),
-            stride=Constant(1) if spec.strides[axis] == 1 else spec.strides[axis],
+            stride=stride(spec.strides[axis], self.config.vector),
             sweep_strides=tuple(spec.strides[other] for other in self.swept),
             piece=Constant(math.gcd(indexing.vector_width(spec, [axis]), self.config.length) if in_pieces else 1),
         )
@@ -143,7 +146,7 @@ def locate(geometry):
 
 
 @triton.jit
-def insides(place, FIRST: tl.constexpr, STOP: tl.constexpr, STEP: tl.constexpr = 1):
+def insides(geometry, place, FIRST: tl.constexpr, STOP: tl.constexpr, STEP: tl.constexpr = 1):
     """For each of a range of positions from the strip's start, whether the array has an element there."""
     _, position, end = place
     # Without a sign, one comparison checks both ends.
@@ -151,7 +154,10 @@ def insides(place, FIRST: tl.constexpr, STOP: tl.constexpr, STEP: tl.constexpr =
     position, end = (position + FIRST).to(unsigned)[:, None], end.to(unsigned)[:, None]
     masks: tl.tuple = ()
     for step in tl.static_range(0, STOP - FIRST, STEP):
-        masks += (position + step < end,)
+        if geometry.are_whole and (FIRST + step >= 0 and FIRST + step < geometry.length):
+            masks += (end > 0,)
+        else:
+            masks += (position + step < end,)
     return masks
 
 
@@ -161,26 +167,26 @@ def read(array, access, geometry, place, BEFORE: tl.constexpr, AFTER: tl.constex
     SKIPPED: tl.constexpr = (
         (access.piece - 1) * BEFORE % access.piece
     )  # positions in the first piece that come too early
-    masks = insides(place, -BEFORE - SKIPPED, geometry.length + AFTER, access.piece)
+    masks = insides(geometry, place, -BEFORE - SKIPPED, geometry.length + AFTER, access.piece)
     start = offsets(place[0], access.start) + shift
     start -= tl.full((), BEFORE + SKIPPED, start.dtype) * access.stride
+    pointers = indexing.vectors(array, start, geometry.vector * access.piece)
     strip: tl.tuple = ()
     for k in tl.static_range(len(masks)):
-        values = tl.load(indexing.vectors(array, start, geometry.vector * access.piece), masks[k], 0)
-        values = blending.widened(values)
+        values = blending.widened(tl.load(pointers, masks[k], 0))
         strip += (values,) if access.piece == 1 else lanes.unpack(values)
-        start += access.piece * access.stride
+        pointers += access.piece * access.stride
     return strip[SKIPPED : SKIPPED + BEFORE + geometry.length + AFTER]
 
 
 @triton.jit
 def write(array, access, geometry, place, strip, blend):
-    masks = insides(place, 0, geometry.length, access.piece)
-    start = offsets(place[0], access.start)
+    masks = insides(geometry, place, 0, geometry.length, access.piece)
+    pointers = indexing.vectors(array, offsets(place[0], access.start), geometry.vector * access.piece)
     for k in tl.static_range(len(masks)):
         values = strip[k] if access.piece == 1 else lanes.pack(strip[k * access.piece : (k + 1) * access.piece])
-        blending.store(indexing.vectors(array, start, geometry.vector * access.piece), values, masks[k], blend)
-        start += access.piece * access.stride
+        blending.store(pointers, values, masks[k], blend)
+        pointers += access.piece * access.stride
 
 
 @triton.jit
