@@ -41,7 +41,7 @@ def _meet_torch() -> None:
 
 
 def _may_be_forked() -> bool:
-    """GNU OpenMP, which PyTorch uses on Linux, waits forever for a parent's threads. The fork may predate this module."""
+    """GNU OpenMP, PyTorch's on Linux, waits forever for a parent's threads. The fork may predate this module."""
     if sys.platform != "linux":
         return False
     try:

@@ -14,7 +14,7 @@ from numba import types
 from numba.extending import intrinsic, lower_builtin, type_callable
 
 from tapwise.backends.cpu.simd import emit
-from tapwise.backends.cpu.simd.types import Known, Vector, element_of, like, llvm_type, value_of
+from tapwise.backends.cpu.simd.types import Known, Vector, element_of, like, llvm_type
 
 #: The builder's method for floats, for signed integers, and for the rest.
 _INSTRUCTIONS = {

@@ -1,0 +1,263 @@
+"""Linear interpolation in any number of dimensions, and its gradients, for a tile of output positions.
+
+Images are staged as slabs: planes whose pixels hold a few channels that share their offsets, inside a border of zeros.
+Every sample is clamped into that border, so its corners lie at fixed distances and need no bounds checks.
+`locate` turns one offset group's offsets into a table, which then serves each of the group's slabs.
+"""
+
+import math
+from typing import Any, NamedTuple
+
+import numpy as np
+
+from tapwise.backends.cpu import simd
+from tapwise.backends.cpu.deform.tiles import store_some
+from tapwise.backends.cpu.launch import Constant
+from tapwise.problems.spec import dense_strides
+from tapwise.problems.window import Window
+
+BORDER = 2  # pixels on each side: both corners of a sample that misses the image
+
+
+class Axis(NamedTuple):
+    image: int
+    output: int
+    kernel: int
+    stride: int
+    dilation: int
+    before: int
+    step: int  # elements between neighbours in a slab
+
+
+class Sampler(NamedTuple):
+    """The geometry. A slab's pixel is `VECTORS` vectors of `WIDTH` channels; tables are made `LANES` samples at a time."""
+
+    axes: tuple[Axis, ...]
+    taps: int
+    positions: int
+    plane: int  # elements in a slab
+    reach: Any  # any longer offset misses the image, and this one fits the index type
+    RANK: Any
+    CORNERS: Any
+    VECTORS: Any
+    WIDTH: Any
+    LANES: Any
+    SLOPE_LANES: Any
+
+    @classmethod
+    def create(cls, window: Window, slab: int, lanes: int, dtype: str) -> "Sampler":
+        extents = bordered(window)
+        steps = [slab * stride for stride in dense_strides(extents)]
+        fields = (window.image, window.output, window.kernel, window.stride, window.dilation, window.before, steps)
+        width, corners = min(slab, lanes), 2**window.rank
+        return cls(
+            tuple(Axis(*axis) for axis in zip(*fields, strict=True)),
+            *(window.taps, math.prod(window.output), slab * math.prod(extents)),
+            np.dtype(dtype).type(2.0 ** (np.iinfo(index_dtype(window, slab)).bits - 2)),
+            *map(Constant, (window.rank, corners, slab // width, width, lanes, corners * lanes)),
+        )
+
+
+class Table(NamedTuple):
+    """One thread's scratch. Each row is `pitch` long, at least a tile's positions rounded up to whole vectors."""
+
+    origins: Any  # [axis]: where each position's first tap lies, counted from the border's edge
+    indices: Any  # [tap]: each sample's first corner in a slab
+    weights: Any  # [tap, corner], times the mask
+    pitch: int
+
+
+class Field(NamedTuple):
+    """The offsets and the mask, or their gradients: [tap, axis, position] and [tap, position] for each offset group."""
+
+    offset: Any
+    mask: Any
+    has_offset: int
+    has_mask: int
+
+
+def bordered(window: Window) -> tuple[int, ...]:
+    return tuple(size + 2 * BORDER for size in window.image)
+
+
+def index_dtype(window: Window, slab: int) -> str:
+    largest = max(slab * math.prod(bordered(window)), *window.padded, *window.stride)
+    return "int32" if largest < 2**29 else "int64"  # leaves room for an offset of `reach` on top
+
+
+@simd.routine
+def own_table(tables, worker, sampler):
+    """A thread's part of tables that were allocated for all."""
+    rows = worker * tables.pitch
+    weights = tables.weights + rows * sampler.taps * sampler.CORNERS
+    return Table(tables.origins + rows * sampler.RANK, tables.indices + rows * sampler.taps, weights, tables.pitch)
+
+
+@simd.routine
+def field_at(field, group, first, sampler):
+    """The field from position `first` of an offset group, which is counted through the whole batch."""
+    start = group * sampler.taps * sampler.positions
+    return Field(
+        field.offset + (start * sampler.RANK + first), field.mask + (start + first), field.has_offset, field.has_mask
+    )
+
+
+@simd.routine
+def place_tile(table, first, count, sampler):
+    """Fills in the origins of `count` output positions from `first` on."""
+    run = 1  # positions in a row that share a coordinate
+    for inward in simd.unrolled(sampler.RANK):
+        number = sampler.RANK - 1 - inward
+        axis, origins = sampler.axes[number], table.origins + number * table.pitch
+        coordinate, left = first // run % axis.output, run - first % run
+        for position in range(count):
+            origins[position] = coordinate * axis.stride - axis.before + BORDER
+            left -= 1
+            if left == 0:
+                coordinate, left = simd.select(coordinate + 1 == axis.output, 0, coordinate + 1), run
+        run *= axis.output
+
+
+@simd.routine
+def _split(field, tap, number, position, count, sampler):
+    """The whole and fractional parts of offsets along axis `number`. NaN has a NaN fraction, and misses the image."""
+    at = (tap * sampler.RANK + number) * sampler.positions + position
+    offset = simd.load(field.offset, at, sampler.LANES, count - position)
+    simd.prefetch(field.offset, at + sampler.taps * sampler.RANK * sampler.positions)
+    offset = simd.maximum(-sampler.reach, simd.minimum(sampler.reach, offset))
+    whole = simd.floor(offset)
+    return simd.maximum(whole, -sampler.reach), offset - whole
+
+
+@simd.routine
+def _modulation(field, tap, position, count, sampler):
+    if field.has_mask:
+        simd.prefetch(field.mask, (tap + sampler.taps) * sampler.positions + position)
+        return simd.load(field.mask, tap * sampler.positions + position, sampler.LANES, count - position)
+    return simd.zeros(field.mask, sampler.LANES) + 1
+
+
+@simd.outlined
+def locate(table, field, count, sampler):
+    """Fills in the indices and weights. Bit `a` of a corner's number says whether it is the far one along axis `a`."""
+    shifts = simd.local(0, sampler.RANK)
+    for tap in range(sampler.taps):
+        rest = tap
+        for inward in simd.unrolled(sampler.RANK):
+            axis = sampler.axes[sampler.RANK - 1 - inward]
+            shifts[sampler.RANK - 1 - inward] = rest % axis.kernel * axis.dilation
+            rest //= axis.kernel
+        for position in range(0, count, sampler.LANES):
+            index = simd.zeros(table.indices, sampler.LANES)
+            weights = simd.local(_modulation(field, tap, position, count, sampler), sampler.CORNERS)
+            for number in simd.unrolled(sampler.RANK):
+                axis = sampler.axes[number]
+                whole, fraction = _split(field, tap, number, position, count, sampler)
+                base = simd.load(table.origins, number * table.pitch + position, sampler.LANES) + shifts[number]
+                near = simd.maximum(base + simd.convert(whole, base), 0)
+                index += simd.minimum(near, axis.image + BORDER) * axis.step
+                for corner in simd.unrolled(sampler.CORNERS):
+                    weights[corner] *= fraction if corner >> number & 1 else 1 - fraction
+            simd.store(table.indices, tap * table.pitch + position, index)
+            for corner in simd.unrolled(sampler.CORNERS):
+                simd.store(table.weights, (tap * sampler.CORNERS + corner) * table.pitch + position, weights[corner])
+
+
+@simd.routine
+def _corner(index, corner, sampler):
+    """Where a corner of the sample at `index` lies."""
+    at = index + (corner >> sampler.RANK - 1) * sampler.VECTORS * sampler.WIDTH
+    for number in simd.unrolled(sampler.RANK - 1):
+        at += (corner >> number & 1) * sampler.axes[number].step
+    return at
+
+
+@simd.routine
+def _weights(table, tap, position, sampler, weights):
+    for corner in simd.unrolled(sampler.CORNERS):
+        weight = table.weights[(tap * sampler.CORNERS + corner) * table.pitch + position]
+        weights[corner] = simd.splat(weight, sampler.WIDTH)
+
+
+@simd.outlined
+def gather(columns, slab, table, count, sampler):
+    """Writes a slab's samples to `columns`, a `Matrix` with a row for each position and a step for each tap."""
+    weights = simd.local(simd.zeros(slab, sampler.WIDTH), sampler.CORNERS)
+    for position in range(count):
+        for tap in range(sampler.taps):
+            index = table.indices[tap * table.pitch + position]
+            _weights(table, tap, position, sampler, weights)
+            for vector in simd.unrolled(sampler.VECTORS):
+                channel = vector * sampler.WIDTH
+                sample = weights[0] * simd.load(slab, index + channel, sampler.WIDTH)
+                for earlier in simd.unrolled(sampler.CORNERS - 1):
+                    value = simd.load(slab, _corner(index, earlier + 1, sampler) + channel, sampler.WIDTH)
+                    sample = simd.fma(weights[earlier + 1], value, sample)
+                simd.store(columns.start, position * columns.row + tap * columns.step + channel, sample)
+
+
+@simd.outlined
+def scatter(dslab, dcolumns, table, count, sampler):
+    """The transpose of `gather`: adds the samples' gradients to their corners."""
+    weights = simd.local(simd.zeros(dslab, sampler.WIDTH), sampler.CORNERS)
+    for position in range(count):
+        for tap in range(sampler.taps):
+            index = table.indices[tap * table.pitch + position]
+            _weights(table, tap, position, sampler, weights)
+            for vector in simd.unrolled(sampler.VECTORS):
+                channel = vector * sampler.WIDTH
+                dsample = simd.load(
+                    dcolumns.start, position * dcolumns.row + tap * dcolumns.step + channel, sampler.WIDTH
+                )
+                for corner in simd.unrolled(sampler.CORNERS):
+                    at = _corner(index, corner, sampler) + channel
+                    simd.store(dslab, at, simd.fma(weights[corner], dsample, simd.load(dslab, at, sampler.WIDTH)))
+
+
+@simd.outlined
+def correlate(dweights, dcolumns, slab, table, count, adds, sampler):
+    """The gradients of the table's weights, as [tap, position, corner]: each corner's value times its sample's gradient."""
+    for position in range(count):
+        for tap in range(sampler.taps):
+            index = table.indices[tap * table.pitch + position]
+            sums = simd.local(simd.zeros(slab, sampler.WIDTH), sampler.CORNERS)
+            for vector in simd.unrolled(sampler.VECTORS):
+                channel = vector * sampler.WIDTH
+                dsample = simd.load(
+                    dcolumns.start, position * dcolumns.row + tap * dcolumns.step + channel, sampler.WIDTH
+                )
+                for corner in simd.unrolled(sampler.CORNERS):
+                    value = simd.load(slab, _corner(index, corner, sampler) + channel, sampler.WIDTH)
+                    sums[corner] = simd.fma(dsample, value, sums[corner])
+            at, totals = (tap * table.pitch + position) * sampler.CORNERS, simd.totals(sums, sampler.CORNERS)
+            simd.store(dweights, at, totals + simd.load(dweights, at, sampler.CORNERS) if adds else totals)
+
+
+@simd.outlined
+def differentiate(dfield, field, dweights, pitch, count, sampler):
+    """Writes the gradients of the offsets and the mask, given those of the weights.
+
+    dmask interpolates `dweights`. An offset's gradient does the same, but takes the difference along its own axis.
+    """
+    for tap in range(sampler.taps):
+        for position in range(0, count, sampler.LANES):
+            interleaved = simd.load(dweights, (tap * pitch + position) * sampler.CORNERS, sampler.SLOPE_LANES)
+            mask = _modulation(field, tap, position, count, sampler)
+            fractions = simd.local(mask, sampler.RANK)
+            for number in simd.unrolled(sampler.RANK):
+                fractions[number] = _split(field, tap, number, position, count, sampler)[1]
+            for sloped in simd.unrolled(sampler.RANK + 1):
+                values = simd.local(mask, sampler.CORNERS)
+                for corner in simd.unrolled(sampler.CORNERS):
+                    values[corner] = simd.every(interleaved, sampler.CORNERS, corner)
+                for number in simd.unrolled(sampler.RANK):
+                    for pair in simd.unrolled(sampler.CORNERS // 2):  # each round halves the live values
+                        near, rise = values[2 * pair], values[2 * pair + 1] - values[2 * pair]
+                        values[pair] = rise if number == sloped else simd.fma(fractions[number], rise, near)
+                if sloped < sampler.RANK and dfield.has_offset:
+                    at = (tap * sampler.RANK + sloped) * sampler.positions + position
+                    store_some(dfield.offset, at, values[0] * mask, count - position, sampler.LANES)
+                if sloped == sampler.RANK and dfield.has_mask:
+                    store_some(
+                        dfield.mask, tap * sampler.positions + position, values[0], count - position, sampler.LANES
+                    )
