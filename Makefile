@@ -17,7 +17,7 @@ demo: .venv/installed-demo
 $(BIN)/pip:
 	$(PYTHON) -m venv .venv
 
-# One stamp for each extra of pyproject.toml.
+# One stamp for each extra of pyproject.toml. Most installed modules are never imported, so none is compiled ahead.
 .venv/installed-%: pyproject.toml | $(BIN)/pip
-	$(BIN)/pip install --disable-pip-version-check --editable '.[$*]'
+	$(BIN)/pip install --disable-pip-version-check --no-compile --editable '.[$*]'
 	touch $@

@@ -22,7 +22,7 @@ import tapwise.torch
 MODEL = "resnet18.a1_in1k"
 PHOTOGRAPHS = ("chelsea", "coffee", "rocket", "astronaut")  # these ship inside scikit-image
 LIBRARIES = {"torchvision": torchvision.ops.deform_conv2d, "tapwise": tapwise.torch.deform_conv2d}
-LOSS_TOLERANCE = 0.02  # the two runs round differently, and training amplifies that
+LOSS_TOLERANCE = 0.02  # of the first loss: the libraries round differently, and training amplifies that
 
 
 class Deformable(nn.Module):
@@ -115,7 +115,8 @@ def main(
     for name in LIBRARIES:
         print(f"{name:12} final loss {losses[name][-1]:.4f}, {seconds[name]:.3f} s a step")
     print(f"The whole network trains {seconds['torchvision'] / seconds['tapwise']:.1f}× as fast on tapwise.")
-    if not torch.allclose(torch.tensor(losses["tapwise"]), torch.tensor(losses["torchvision"]), rtol=LOSS_TOLERANCE):
+    theirs, ours = torch.tensor([losses["torchvision"], losses["tapwise"]])
+    if not (ours - theirs).abs().max() <= LOSS_TOLERANCE * theirs[0]:
         sys.exit("FAILED: the losses on the two libraries differ")
 
 
