@@ -116,7 +116,7 @@ def _load(builder: ir.IRBuilder, addresses: list[ir.Value], stretch: ir.VectorTy
 
 @intrinsic
 def transpose_block(typingctx, src, row_offsets, dst, column_offsets, row, column, BLOCK):
-    """Transposes the block at (`row`, `column`) of a tile. The tables give each stretch's start, unless it is packed."""
+    """Transposes the block at (`row`, `column`) of a tile. Tables give the starts of unpacked stretches."""
     block = BLOCK.value
     word = ir.IntType(8 * block.word)
 
