@@ -4,18 +4,20 @@ import functools
 import importlib
 
 from tapwise import environment
-from tapwise.backends import cpu, gpu, reference
+from tapwise.backends import cpu, gpu, reference, vendor
 from tapwise.backends.algorithm import Algorithm, Target
 from tapwise.problems.problem import Problem
 
-NAMES = frozenset(name for backend in (cpu, gpu, reference) for names in backend.ALGORITHMS.values() for name in names)
+NAMES = frozenset(
+    name for backend in (cpu, gpu, vendor, reference) for names in backend.ALGORITHMS.values() for name in names
+)
 
 
 def algorithms_for(problem: Problem) -> dict[str, Algorithm]:
     """The algorithms for the problem's type and device, by name, in order of preference."""
     return {
         name: _load(f"{backend.__name__}.{path}")
-        for backend in (cpu if problem.device == "cpu" else gpu, reference)
+        for backend in (vendor, cpu if problem.device == "cpu" else gpu, reference)
         for name, path in backend.ALGORITHMS.get(problem.name, {}).items()
     }
 

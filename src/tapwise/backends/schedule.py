@@ -36,8 +36,13 @@ class View:
         return View(self.slot, self.offset + step, spec)
 
     def narrow(self, axis: int, start: int, length: int) -> View:
-        shape = (*self.spec.shape[:axis], length, *self.spec.shape[axis + 1 :])
-        return self.restride(shape, self.spec.strides).shift(start * self.spec.strides[axis])
+        return self.take(axis, range(start, start + length))
+
+    def take(self, axis: int, indices: range) -> View:
+        """A slice of one axis, with any step."""
+        shape, strides = list(self.spec.shape), list(self.spec.strides)
+        shape[axis], strides[axis] = len(indices), strides[axis] * indices.step
+        return self.restride(shape, strides).shift(indices.start * self.spec.strides[axis])
 
     def permute(self, *axes: int) -> View:
         return replace(self, spec=self.spec.permute(*axes))
@@ -100,10 +105,14 @@ class Schedule:
 
     def solve(self, problem: Problem, **operands: View | None) -> None:
         """Adds a sub-problem, which the engine plans under the same options."""
+        self.delegate(problem, *self._choose(problem), **operands)
+
+    def delegate(self, problem: Problem, algorithm: Algorithm, config: object, **operands: View | None) -> None:
+        """Adds a sub-problem, solved by the given algorithm."""
         outer = self._views
         self._views = {name: view for name, view in operands.items() if view is not None}
         with self.scope():
-            self.include(problem, *self._choose(problem))
+            self.include(problem, algorithm, config)
         self._views = outer
 
     def include(self, problem: Problem, algorithm: Algorithm, config: object) -> None:

@@ -7,7 +7,7 @@ from typing import NamedTuple
 
 from tapwise.arrays.kind import Step
 from tapwise.backends import catalogue
-from tapwise.backends.algorithm import BATCH_INVARIANT, NAIVE, REPRODUCIBLE, Algorithm, Declined, Target
+from tapwise.backends.algorithm import BATCH_INVARIANT, NAIVE, REPRODUCIBLE, VENDOR, Algorithm, Declined, Target
 from tapwise.backends.empty import EMPTY
 from tapwise.backends.schedule import Schedule
 from tapwise.engine.options import Options
@@ -80,7 +80,10 @@ def build(
     problem: Problem, name: str, algorithm: Algorithm, config: object, options: Options, target: Target
 ) -> Solution:
     """Schedules one configuration. Sub-problems inherit the options, but for the name, and count as its own."""
-    inherited = options._replace(algorithm=None, require=options.require & REPRODUCIBLE)
+    # A part's operands are bare memory, which the vendor cannot take.
+    inherited = options._replace(
+        algorithm=None, require=options.require & REPRODUCIBLE, exclude=options.exclude | {VENDOR}
+    )
 
     def choose_part(part: Problem) -> tuple[Algorithm, object]:
         try:

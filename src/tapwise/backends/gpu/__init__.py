@@ -16,6 +16,15 @@ ALGORITHMS: Listing = {
     "binary": {"elementwise": "elementwise.BinaryForward"},
     "lrn": {"window": "lrn.Forward"},
     "lrn_backward": {"window": "lrn.Backward"},
+    "conv": {
+        "implicit": "conv.implicit.Forward",
+    },
+    "conv_backward_data": {
+        "implicit": "conv.implicit.BackwardData",
+    },
+    "conv_backward_filter": {
+        "implicit": "conv.implicit.BackwardFilter",
+    },
     "deform_conv": {"columns": "deform.columns.Forward", "fused": "deform.fused.Forward"},
     "deform_conv_backward": {"columns": "deform.columns.Backward", "fused": "deform.fused.Backward"},
 }

@@ -1,0 +1,1 @@
+"""Convolution: a module or package for each family of algorithms, with its three passes."""
