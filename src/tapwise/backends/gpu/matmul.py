@@ -12,6 +12,7 @@ from tapwise.backends.schedule import Schedule, View
 from tapwise.problems import dtypes
 
 LEAST_SIDE = 16  # of a tile in `tl.dot`
+_LEAST_STRETCH = 512  # of depth in a split; below it, storing the partial result costs more than computing it
 
 
 def tile_side(size: int, most: int) -> int:
@@ -47,6 +48,14 @@ class Tiling:
         stage_bytes = (tile_rows + tile_columns) * tile_depth * itemsize
         stages = max(1, min(3, target.shared_bytes // 2 // stage_bytes))
         return cls(tile_rows, tile_columns, tile_depth, 4, stages)
+
+    @classmethod
+    def split(cls, rows: int, columns: int, depth: int, dtype: str, target: Target, copies: int = 1) -> tuple["Tiling", int]:
+        """For a small result of a deep product: a tiling, and into how many parts to cut the depth to fill the GPU."""
+        most_splits = max(1, depth // _LEAST_STRETCH)
+        tiling = cls.of(rows, columns, depth, dtype, target, copies * most_splits)
+        tiles = copies * -(-rows // tiling.rows) * -(-columns // tiling.columns)
+        return tiling, max(1, min(most_splits, 2 * target.workers // tiles))
 
 
 def matmul(
@@ -136,6 +145,13 @@ def sum_rows(schedule: Schedule, src: View, dst: View, *, accumulate: bool = Fal
 @triton.constexpr_function
 def accumulator(dtype):
     return tl.float64 if dtype == tl.float64 else tl.float32
+
+
+@triton.jit
+def within(coordinate, size):
+    """0 <= coordinate < size, in one comparison."""
+    UNSIGNED: tl.constexpr = tl.uint64 if coordinate.dtype == tl.int64 else tl.uint32
+    return coordinate.to(UNSIGNED) < size.to(UNSIGNED)
 
 
 @triton.jit

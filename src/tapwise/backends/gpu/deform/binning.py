@@ -15,7 +15,7 @@ from tapwise.backends.gpu.deform.chunks import Chunk
 from tapwise.backends.gpu.deform.columns_kernels import column_index
 from tapwise.backends.gpu.launch import launch, stride
 from tapwise.backends.gpu.indexing import program_index
-from tapwise.backends.gpu.matmul import dot
+from tapwise.backends.gpu.matmul import dot, within
 from tapwise.backends.schedule import Schedule, View
 
 # 64 pixels are the rows of one tensor-core instruction, and 16 across fill a memory sector of a channels-first result.
@@ -80,7 +80,7 @@ def _sort(offset, counters, entries, offset_strides, geometry, LAYER: tl.constex
     patch_rows, patch_columns = tl.cdiv(geometry.height, PATCH_HEIGHT), tl.cdiv(geometry.width, PATCH_WIDTH)
     for corner in tl.static_range(4):
         y, x = top + corner // 2, left + corner % 2
-        listed = (pixel < pixels) & sampler.within(y, geometry.height) & sampler.within(x, geometry.width)
+        listed = (pixel < pixels) & within(y, geometry.height) & within(x, geometry.width)
         # A second row or column adds a bin only where it opens a patch.
         if corner // 2:
             listed &= y % PATCH_HEIGHT == 0

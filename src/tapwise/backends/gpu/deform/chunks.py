@@ -12,7 +12,7 @@ import triton.language as tl
 from tapwise.backends.algorithm import Declined
 from tapwise.backends.gpu.deform.sampler import Geometry, Layer, Tile
 from tapwise.backends.gpu.launch import launch, needs_wide_indices
-from tapwise.backends.gpu.matmul import precision, sum_rows
+from tapwise.backends.gpu.matmul import precision
 from tapwise.backends.schedule import Schedule, View
 from tapwise.problems import dtypes
 from tapwise.problems.deform import DeformConv, DeformConvBackward, DeformSizes
@@ -162,13 +162,6 @@ def image_chunks(schedule: Schedule, problem: Deform, images: int) -> Iterator[C
             yield Chunk(schedule, problem, first, count, 0, sizes.window.output[0], x, offset, mask)
 
 
-def packed_weights(schedule: Schedule, problem: Deform) -> View:
-    """(groups, outputs of a group, taps × inputs of a group), without gaps."""
-    sizes = problem.sizes
-    w = schedule.staged_input(schedule["w"], problem.product, LAST).permute(*LAST)
-    return w.reshape(sizes.groups, sizes.group_outputs, sizes.window.taps * sizes.group_inputs)
-
-
 @contextlib.contextmanager
 def planar_output(schedule: Schedule, view: View, blend: Blend) -> Iterator[View]:
     """A place for kernels to overwrite, as (image, channel, pixel), that ends up blended into `view`."""
@@ -177,42 +170,6 @@ def planar_output(schedule: Schedule, view: View, blend: Blend) -> Iterator[View
     else:
         with schedule.staged_output(view, dtypes.accumulator(view.spec.dtype), view.spec.image_order, blend) as staged:
             yield staged.reshape(*_planar_shape(staged))
-
-
-@contextlib.contextmanager
-def filter_partials(schedule: Schedule, problem: DeformConvBackward, splits: int) -> Iterator[View | None]:
-    """`splits` arrays like `packed_weights`, whose sum becomes `dw` afterwards. None if that is not wanted."""
-    if problem.dw is None:
-        yield None
-        return
-    sizes = problem.sizes
-    shape = (splits, sizes.out_channels, sizes.window.taps, sizes.group_inputs)
-    partials = schedule.scratch(shape, dtypes.accumulator(problem.product))
-    yield partials
-    is_last = problem.dw.image_order == LAST
-    dtype = problem.dw.dtype if problem.blend == OVERWRITE else partials.spec.dtype
-    with schedule.scope(), schedule.staged_output(schedule["dw"], dtype, LAST if is_last else None, problem.blend) as dw:
-        flat = partials.reshape(splits, 1, 1, dw.spec.size)
-        sum_rows(schedule, flat if is_last else partials, dw.restride((1, dw.spec.size), (0, 1)))
-
-
-@contextlib.contextmanager
-def bias_partials(schedule: Schedule, problem: DeformConvBackward) -> Iterator[View | None]:
-    """Rows for `add_bias_gradient`, whose sum becomes `dbias` afterwards. None if that is not wanted."""
-    if problem.dbias is None:
-        yield None
-        return
-    outputs = problem.sizes.out_channels
-    partials = schedule.scratch((2 * schedule.target.workers, outputs), dtypes.accumulator(problem.product))
-    yield partials
-    dtype = problem.dbias.dtype if problem.blend == OVERWRITE else partials.spec.dtype
-    with schedule.staged_output(schedule["dbias"], dtype, None, problem.blend) as dbias:
-        sum_rows(schedule, partials.reshape(partials.spec.shape[0], 1, 1, outputs), dbias.reshape(1, outputs))
-
-
-def add_bias_gradient(chunk: Chunk, dy: View, partials: View | None) -> None:
-    if partials is not None:
-        sum_rows(chunk.schedule, dy.reshape(chunk.positions, 1, 1, dy.spec.shape[1]), partials, accumulate=not chunk.is_first)
 
 
 def _planar_shape(view: View) -> tuple[int, int, int]:

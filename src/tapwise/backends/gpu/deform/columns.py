@@ -4,6 +4,7 @@ from collections.abc import Iterator
 from typing import Any, NamedTuple
 
 from tapwise.backends.algorithm import DETERMINISTIC, Solver, Target
+from tapwise.backends.gpu import weights
 from tapwise.backends.gpu.deform import binning, chunks, columns_kernels
 from tapwise.backends.gpu.deform.binning import BinTile
 from tapwise.backends.gpu.deform.chunks import Chunk, Deform
@@ -68,7 +69,7 @@ class Forward(Solver[DeformConv, Config]):
     def schedule(self, problem: DeformConv, config: Config, schedule: Schedule) -> None:
         sizes, bias = problem.sizes, schedule.get("bias")
         by_group = (sizes.groups, sizes.group_outputs)
-        w = chunks.packed_weights(schedule, problem).permute(0, 2, 1)
+        w = weights.packed(schedule, schedule["w"], problem.sizes.groups, problem.product).permute(0, 2, 1)
         for images in chunks.image_chunks(schedule, problem, config.images):
             for chunk in images.bands(config.rows):
                 columns = _columns(chunk)
@@ -98,16 +99,16 @@ class Backward(Solver[DeformConvBackward, Config]):
         return frozenset() if problem.dx else frozenset({DETERMINISTIC})  # a bin's order varies from run to run
 
     def schedule(self, problem: DeformConvBackward, config: Config, schedule: Schedule) -> None:
-        w = chunks.packed_weights(schedule, problem) if problem.wants_data else None
+        w = weights.packed(schedule, schedule["w"], problem.sizes.groups, problem.product) if problem.wants_data else None
         with (
-            chunks.filter_partials(schedule, problem, config.splits) as dw,
-            chunks.bias_partials(schedule, problem) as dbias,
+            weights.partial_gradients(schedule, schedule.get("dw"), config.splits, problem.blend) as dw,
+            weights.partial_bias_gradients(schedule, schedule.get("dbias"), problem.blend) as dbias,
         ):
             for images in chunks.image_chunks(schedule, problem, config.images):
                 with images.scattered_dx(problem.dx is not None and config.bins is None) as dx:
                     for chunk in images.bands(config.rows):
                         dy = chunk.dy()
-                        chunks.add_bias_gradient(chunk, dy, dbias)
+                        weights.add_bias_gradient(schedule, dy, dbias, accumulate=not chunk.is_first)
                         if w or dw:
                             _schedule_chunk(chunk, config, dy, w, dx, dw)
 

@@ -5,6 +5,7 @@ from collections.abc import Iterator
 from typing import NamedTuple
 
 from tapwise.backends.algorithm import DETERMINISTIC, REPRODUCIBLE, Declined, Solver, Target
+from tapwise.backends.gpu import weights
 from tapwise.backends.gpu.deform import chunks, fused_kernels
 from tapwise.backends.gpu.deform.sampler import Tile
 from tapwise.backends.gpu.launch import stride
@@ -53,7 +54,7 @@ class Forward(Solver[DeformConv, ForwardConfig]):
 
     def schedule(self, problem: DeformConv, config: ForwardConfig, schedule: Schedule) -> None:
         sizes, tile, bias = problem.sizes, config.tile, schedule.get("bias")
-        w = chunks.packed_weights(schedule, problem)
+        w = weights.packed(schedule, schedule["w"], problem.sizes.groups, problem.product)
         for chunk in chunks.image_chunks(schedule, problem, config.images):
             programs = -(-chunk.positions // tile.positions) * sizes.groups * -(-sizes.group_outputs // tile.outputs)
             with chunks.planar_output(schedule, chunk.whole_images("y"), problem.blend) as y:
@@ -90,14 +91,14 @@ class Backward(Solver[DeformConvBackward, BackwardConfig]):
 
     def schedule(self, problem: DeformConvBackward, config: BackwardConfig, schedule: Schedule) -> None:
         sizes = problem.sizes
-        w = chunks.packed_weights(schedule, problem) if problem.wants_data else None
+        w = weights.packed(schedule, schedule["w"], problem.sizes.groups, problem.product) if problem.wants_data else None
         with (
-            chunks.filter_partials(schedule, problem, config.splits) as dw,
-            chunks.bias_partials(schedule, problem) as dbias,
+            weights.partial_gradients(schedule, schedule.get("dw"), config.splits, problem.blend) as dw,
+            weights.partial_bias_gradients(schedule, schedule.get("dbias"), problem.blend) as dbias,
         ):
             for chunk in chunks.image_chunks(schedule, problem, config.images):
                 dy = chunk.dy()
-                chunks.add_bias_gradient(chunk, dy, dbias)
+                weights.add_bias_gradient(schedule, dy, dbias, accumulate=not chunk.is_first)
                 if dw is not None:
                     chunk.launch(
                         fused_kernels.backward_filter,

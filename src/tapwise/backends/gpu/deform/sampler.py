@@ -11,6 +11,8 @@ from typing import NamedTuple
 import triton
 import triton.language as tl
 
+from tapwise.backends.gpu.matmul import within
+
 
 
 class Geometry(NamedTuple):
@@ -167,13 +169,6 @@ def locate(offsets, out_y, out_x, tap, geometry, LAYER: tl.constexpr):
     top, fy = _split(offsets[0], regular_y, LAYER.real)
     left, fx = _split(offsets[1], regular_x, LAYER.real)
     return top, left, fy, fx, offsets[2].to(LAYER.real)
-
-
-@triton.jit
-def within(coordinate, size):
-    """0 <= coordinate < size, in one comparison."""
-    UNSIGNED: tl.constexpr = tl.uint64 if coordinate.dtype == tl.int64 else tl.uint32
-    return coordinate.to(UNSIGNED) < size.to(UNSIGNED)
 
 
 @triton.jit
