@@ -2,56 +2,37 @@
 
 from __future__ import annotations
 
-import math
 from dataclasses import dataclass
 from typing import Any
 
 from tapwise.errors import ArgumentError
 from tapwise.problems import arguments, dtypes
+from tapwise.problems.conv import ConvSizes
 from tapwise.problems.problem import (
     OVERWRITE,
     Blend,
     Problem,
     check_floats,
-    check_image,
     check_one_device,
     check_same_dtype,
     check_shape,
     output,
-    unless_default,
 )
 from tapwise.problems.spec import Spec
-from tapwise.problems.window import Window
 
 
 @dataclass(frozen=True)
-class DeformSizes:
+class DeformSizes(ConvSizes):
     """The sizes that all passes of one deformable convolution share."""
 
-    batch: int
-    in_channels: int
-    out_channels: int
-    groups: int
     offset_groups: int
-    window: Window
 
     @classmethod
     def create(
         cls, x: Spec, offset: Spec, mask: Spec | None, w_shape: tuple[int, ...], groups: Any, **sliding: Any
     ) -> DeformSizes:
-        check_image("x", x)
-        batch, in_channels = x.shape[:2]
-        if len(w_shape) != x.ndim or 0 in w_shape:
-            raise ArgumentError(
-                f"w has shape {w_shape}; expected (K, C / groups, *kernel) with {x.ndim} axes like x, none of them 0"
-            )
-        groups = arguments.groups(groups, in_channels, w_shape[0])
-        if w_shape[1] * groups != in_channels:
-            raise ArgumentError(
-                f"w has shape {w_shape}, so it takes {w_shape[1] * groups} channels in {groups} group(s); "
-                f"expected {in_channels}, the channels of x"
-            )
-        window = Window.create(x.shape[2:], w_shape[2:], **sliding)
+        plain = ConvSizes.of(x, w_shape, groups, **sliding)
+        batch, in_channels, window = plain.batch, plain.in_channels, plain.window
 
         per_group = window.rank * window.taps
         if offset.ndim != x.ndim or offset.shape[1] == 0 or offset.shape[1] % per_group:
@@ -67,42 +48,12 @@ class DeformSizes:
             )
         check_shape("offset", offset, (batch, offset.shape[1], *window.output), "the output's batch and spatial size")
         check_shape("mask", mask, (batch, offset_groups * window.taps, *window.output), "one value for each sample")
-        return cls(batch, in_channels, w_shape[0], groups, offset_groups, window)
-
-    @property
-    def group_inputs(self) -> int:
-        """Input channels in a weight group."""
-        return self.in_channels // self.groups
-
-    @property
-    def group_outputs(self) -> int:
-        """Output channels in a weight group."""
-        return self.out_channels // self.groups
+        return cls(batch, in_channels, plain.out_channels, plain.groups, window, offset_groups)
 
     @property
     def offset_channels(self) -> int:
         """Input channels that share their offsets."""
         return self.in_channels // self.offset_groups
-
-    @property
-    def pixels(self) -> int:
-        """Output positions in one image."""
-        return math.prod(self.window.output)
-
-    @property
-    def w_shape(self) -> tuple[int, ...]:
-        return (self.out_channels, self.group_inputs, *self.window.kernel)
-
-    @property
-    def y_shape(self) -> tuple[int, ...]:
-        return (self.batch, self.out_channels, *self.window.output)
-
-    @property
-    def product_flops(self) -> int:
-        return 2 * self.batch * self.pixels * math.prod(self.w_shape)
-
-    def settings(self) -> dict[str, Any]:
-        return self.window.settings() | unless_default(groups=(self.groups, 1))
 
 
 def _product_type(autocast: Any, multiplied: dict[str, Spec | None]) -> str:

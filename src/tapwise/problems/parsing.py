@@ -7,6 +7,7 @@ from typing import Any
 from tapwise.errors import ArgumentError
 from tapwise.problems import arguments, dtypes, notation
 from tapwise.problems.clear import Clear
+from tapwise.problems.conv import Conv, ConvBackwardData, ConvBackwardFilter
 from tapwise.problems.deform import DeformConv, DeformConvBackward
 from tapwise.problems.elementwise import Activate, ActivateBackward, Binary
 from tapwise.problems.lrn import Lrn, LrnBackward
@@ -20,6 +21,9 @@ PROBLEM_TYPES: dict[str, type[Problem]] = {
         ActivateBackward,
         Binary,
         Clear,
+        Conv,
+        ConvBackwardData,
+        ConvBackwardFilter,
         DeformConv,
         DeformConvBackward,
         Lrn,

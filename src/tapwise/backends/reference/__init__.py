@@ -10,6 +10,9 @@ ALGORITHMS: Listing = {
     "binary": {"reference": "elementwise.BinaryForward"},
     "lrn": {"reference": "lrn.Forward"},
     "lrn_backward": {"reference": "lrn.Backward"},
+    "conv": {"reference": "conv.Forward"},
+    "conv_backward_data": {"reference": "conv.BackwardData"},
+    "conv_backward_filter": {"reference": "conv.BackwardFilter"},
     "deform_conv": {"reference": "deform.Forward"},
     "deform_conv_backward": {"reference": "deform.Backward"},
 }
