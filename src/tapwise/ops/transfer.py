@@ -19,25 +19,25 @@ from tapwise.problems.relayout import Relayout
 from tapwise.problems.spec import Spec
 
 
-class _Side(NamedTuple):
+class Side(NamedTuple):
     """An array on the host is held as a NumPy array, which can have any strides, and one on a GPU as a tensor."""
 
     array: Array
     spec: Spec
 
     @classmethod
-    def of(cls, array: Array, spec: Spec) -> "_Side":
+    def of(cls, array: Array, spec: Spec) -> "Side":
         if spec.device == "cpu" and isinstance(array, torch.Tensor):
             array = array_at(array.data_ptr(), spec, array).view(spec.dtype)
         return cls(array, spec)
 
-    def staging(self, layout: Spec) -> "_Side":
+    def staging(self, layout: Spec) -> "Side":
         """A new array beside this one."""
         spec = replace(layout, device=self.spec.device)
         dtype = self.array.dtype if spec.dtype == self.spec.dtype else None
         if spec.device == "cpu":
-            return _Side(NUMPY.allocator(spec, dtype)(), spec)
-        return _Side(
+            return Side(NUMPY.allocator(spec, dtype)(), spec)
+        return Side(
             self.array.new_empty_strided(spec.shape, spec.strides, dtype=dtype or getattr(torch, spec.dtype)), spec
         )
 
@@ -66,14 +66,14 @@ def transfer(src: Array, dst: Array, blend: Any) -> None:
     if problem.is_empty:
         return
 
-    source, destination = _Side.of(src, specs["src"]), _Side.of(dst, specs["dst"])
+    source, destination = Side.of(src, specs["src"]), Side.of(dst, specs["dst"])
     if source.spec.device == destination.spec.device:
         RELAYOUT.call((source.array,), (), destination.array, blend)
     else:
-        _send(source, destination, None if problem.blend == OVERWRITE else blend)
+        send(source, destination, None if problem.blend == OVERWRITE else blend)
 
 
-def _send(source: _Side, destination: _Side, blend: Any) -> None:
+def send(source: Side, destination: Side, blend: Any) -> None:
     """The bytes travel in the host's layout, so that the GPU rearranges them, unless the receiver has to blend."""
     model = source.spec if source.spec.device == "cpu" or blend else destination.spec
     layout = model.dense(order=model.order)
