@@ -1,18 +1,19 @@
 """Elementary functions that Triton lacks or has only in a vendor's library, for float32 and float64."""
 
 import math
-from typing import Any, NamedTuple
+from typing import NamedTuple
 
-import numpy as np
 import triton
 import triton.language as tl
 
+from tapwise.backends import normal_tail
 from tapwise.backends.gpu.launch import Constant, Float64, scalar
 
 
 @triton.jit
-def polynomial(x, COEFFICIENTS: tl.constexpr, TERMS: tl.constexpr):
-    """The first `TERMS` terms, of which the constant comes first."""
+def polynomial(x, COEFFICIENTS: tl.constexpr):
+    """The constant term comes first."""
+    TERMS: tl.constexpr = len(COEFFICIENTS.value)
     total = tl.full(x.shape, COEFFICIENTS[TERMS - 1], x.dtype)
     for k in tl.static_range(TERMS - 2, -1, -1):
         total = total * x + COEFFICIENTS[k]
@@ -33,40 +34,25 @@ def reciprocal(x):
 
 
 # Each series is cut where, within its range, the next term is under the type's rounding error.
-_EXPM1 = tl.constexpr(tuple(1 / math.factorial(k + 1) for k in range(12)))
-_ATANH = tl.constexpr(tuple(1 / (2 * k + 1) for k in range(16)))
+_EXPM1_32, _EXPM1_64 = (tl.constexpr(tuple(1 / math.factorial(k + 1) for k in range(terms))) for terms in (6, 12))
+_ATANH_32, _ATANH_64 = (tl.constexpr(tuple(1 / (2 * k + 1) for k in range(terms))) for terms in (7, 16))
 
 
 @triton.jit
 def expm1(x):
     """exp(x) - 1, for x up to 0."""
-    return tl.where(x > -0.25, x * polynomial(x, _EXPM1, 12 if x.dtype == tl.float64 else 6), exp(x) - 1)
+    return tl.where(x > -0.25, x * polynomial(x, _EXPM1_64 if x.dtype == tl.float64 else _EXPM1_32), exp(x) - 1)
 
 
 @triton.jit
 def log1p(x):
     """log(1 + x), for x from 0 to 1, as 2 atanh(x / (2 + x))."""
     z = x * reciprocal(2 + x)
-    return 2 * z * polynomial(z * z, _ATANH, 16 if x.dtype == tl.float64 else 7)
+    return 2 * z * polynomial(z * z, _ATANH_64 if x.dtype == tl.float64 else _ATANH_32)
 
 
-_PIVOT = tl.constexpr(4.0)
-
-
-def _fit_mills_ratio(terms: int, limit: float) -> Any:
-    """(x + pivot) Φ(-x) / φ(x) is nearly a polynomial of u = (x - pivot) / (x + pivot). Past `limit`, φ underflows."""
-    pivot = _PIVOT.value
-
-    def scaled_ratio(u: float) -> float:
-        x = pivot * (1 + u) / (1 - u)
-        return float((x + pivot) * math.erfc(x / math.sqrt(2)) * math.exp(x * x / 2) * math.sqrt(math.pi / 2))
-
-    domain = -1, (limit - pivot) / (limit + pivot)
-    fit = np.polynomial.Chebyshev.interpolate(np.vectorize(scaled_ratio), terms - 1, domain)
-    return tl.constexpr(tuple(fit.convert(kind=np.polynomial.Polynomial).coef.tolist()))
-
-
-_MILLS_32, _MILLS_64 = _fit_mills_ratio(8, 14), _fit_mills_ratio(20, 37)  # within 7e-7 and 3e-13
+_PIVOT = tl.constexpr(normal_tail.PIVOT)
+_TAIL_32, _TAIL_64 = tl.constexpr(normal_tail.SERIES[32]), tl.constexpr(normal_tail.SERIES[64])
 
 
 @triton.jit
@@ -79,7 +65,7 @@ def normal_cdf(x):
     """Keeps its relative accuracy far into the left tail, where 1 + erf has none."""
     inverse = reciprocal(tl.abs(x) + _PIVOT)
     u = 1 - 2 * _PIVOT * inverse
-    ratio = polynomial(u, _MILLS_64, 20) if x.dtype == tl.float64 else polynomial(u, _MILLS_32, 8)
+    ratio = polynomial(u, _TAIL_64 if x.dtype == tl.float64 else _TAIL_32)
     tail = normal_pdf(x) * inverse * ratio
     return tl.where(x < 0, tail, 1 - tail)
 

@@ -51,16 +51,16 @@ class Copy(_Relayout):
 
 
 class Pitched(_Relayout):
-    """Evenly spaced rows, in two-dimensional blocks."""
+    """Evenly spaced rows, in two-dimensional blocks that need no division for each element."""
 
     def orders(self, problem: Relayout, task: Task, target: Target) -> Iterable[Config]:
         if len(_axes_around_runs(problem)) != 2:
             raise Declined("the arrays are not evenly spaced rows")
-        return tiles.configs(task, target, (0,), tuple(range(1, task.dst.spec.ndim)))
+        return tiles.configs(task, target, (0,), tuple(range(1, task.dst.spec.ndim)), squarest=False)
 
     def favours(self, problem: Relayout, config: Config, target: Target) -> bool:
-        """Only if rows fill their blocks, and are too irregular for `Runs` to amortise its divisions over vectors."""
-        return _axes_around_runs(problem)[-1].size >= tiles.LONG_SIDE and _axes_around_runs(problem)[-1].size % 2 == 1
+        """Short rows would leave lanes idle, which `Runs` never does."""
+        return _axes(problem)[-1].size >= tiles.LONG_SIDE
 
 
 class Runs(_Relayout):

@@ -39,20 +39,22 @@ class Access(NamedTuple):
     vector: Constant
 
 
-def configs(task: Task, target: Target, rows: tuple[int, ...], columns: tuple[int, ...]) -> list[Config]:
+def configs(
+    task: Task, target: Target, rows: tuple[int, ...], columns: tuple[int, ...], squarest: bool = True
+) -> list[Config]:
     dst = task.dst.spec
     areas = [SIDE * SIDE // (2 if task.itemsize == 8 else 1), SIDE * SIDE // 4]
     is_small = dst.size < areas[0] * 4 * target.workers
     sides = count(dst, rows), count(dst, columns)
-    blocks = [_block(*sides, area) for area in (areas[::-1] if is_small else areas)]
+    blocks = [_block(*sides, area, squarest) for area in (areas[::-1] if is_small else areas)]
     return [Config(rows, columns, height, width, 8 if height * width > 2048 else 4) for height, width in blocks]
 
 
-def _block(rows: int, columns: int, area: int) -> tuple[int, int]:
-    """The squarest tile of at most `area` that overhangs neither side by much."""
+def _block(rows: int, columns: int, area: int, squarest: bool = True) -> tuple[int, int]:
+    """The squarest or else the widest tile of at most `area` that overhangs neither side by much."""
     height, width = _longest_fit(rows), _longest_fit(columns)
     while height * width > area:
-        height, width = (height // 2, width) if height >= width else (height, width // 2)
+        height, width = (height // 2, width) if height >= (width if squarest else 2) else (height, width // 2)
     return height, width
 
 
