@@ -47,10 +47,12 @@ def _chain_rule(dy, x, parameters):
     return simd.select(x != x, x, _gated(dy, parameters[0](x, parameters[1])))
 
 
-@simd.routine
+@simd.generic
 def _gated(x, gate):
-    """x * gate, where a gate of 0 closes even against an infinite x."""
-    return simd.select(gate == 0, 0, x * gate)
+    """x * gate, where a gate of 0 closes even against an infinite x. A gate that is only 0 or 1 may be a mask."""
+    if gate != x:
+        return lambda x, gate: simd.select(gate, x, 0)
+    return lambda x, gate: simd.select(gate == 0, 0, x * gate)
 
 
 @simd.routine
@@ -70,7 +72,7 @@ def relu(x, _):
 
 @simd.routine
 def relu_slope(x, _):
-    return simd.convert(x > 0, x)
+    return x > 0
 
 
 @simd.routine
@@ -80,7 +82,7 @@ def clipped_relu(x, coefficients):
 
 @simd.routine
 def clipped_relu_slope(x, coefficients):
-    return simd.convert((x > 0) & (x < coefficients[0]), x)
+    return (x > 0) & (x < coefficients[0])
 
 
 @simd.routine
@@ -147,7 +149,7 @@ def absolute(x, _):
 
 @simd.routine
 def absolute_slope(x, _):
-    return simd.select(x < 0, -1, relu_slope(x, None))
+    return simd.select(x < 0, -1, simd.convert(x > 0, x))
 
 
 @simd.routine

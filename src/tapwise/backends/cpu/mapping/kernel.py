@@ -9,19 +9,28 @@ from tapwise.backends.cpu import simd
 from tapwise.backends.cpu.isa import isa_of
 from tapwise.backends.cpu.launch import Constant, launch, worker_count
 from tapwise.backends.cpu.mapping.buffers import empty_buffer, format_of, rows_of, write_back
-from tapwise.backends.cpu.mapping.layout import DIRECT, REPEATED, lay_out
+from tapwise.backends.cpu.mapping.layout import DIRECT, REPEATED, TRANSPOSED, lay_out
 from tapwise.backends.cpu.relayout import tiles
 from tapwise.backends.cpu.relayout.blocks import plain_block
-from tapwise.backends.cpu.storage import entries
+from tapwise.backends.cpu.storage import CACHE_LINE, entries
 from tapwise.backends.schedule import Schedule
 from tapwise.problems.elementwise import Elementwise
 from tapwise.problems.problem import OVERWRITE
+
+PREFETCH_BYTES = 2048  # from 1024 to 4096, a stream from main memory takes 10% to 20% less time
 
 
 class Formula(NamedTuple):
     function: Constant  # takes a vector of each input, then `parameters`
     parameters: tuple[Any, ...]
     is_costly: bool = False  # it takes several times as long as moving its operands in the cache
+
+
+class _Stream(NamedTuple):
+    DTYPE: Constant
+    HAS_SECOND: Constant
+    LINE: Constant  # elements in a cache line
+    ahead: int  # elements from a vector to those that are prefetched
 
 
 def add_mapping(schedule: Schedule, problem: Elementwise, formula: Formula) -> None:
@@ -37,18 +46,20 @@ def add_mapping(schedule: Schedule, problem: Elementwise, formula: Formula) -> N
     work = len(operands) * spec.size * max(spec.itemsize, 4) / (4 if is_streaming else 1)
     # With one task each, as in PyTorch, a thread finds its part in its own cache: a third less time at 1 MiB.
     tasks = worker_count(schedule.target, y.tiling.tiles, work)
-    call = formula.function, formula.parameters
+    # A transposed tile's rows are too short to look ahead in.
+    ahead = 0 if any(operand.access == TRANSPOSED for operand in inputs) else PREFETCH_BYTES // spec.itemsize
+    has_second, call = len(inputs) > 1, (formula.function, formula.parameters)
     launch(
         schedule,
         _map_tiles,
         tasks,
         work,
         a=inputs[0],
-        b=inputs[1] if len(inputs) > 1 else None,
+        b=inputs[1] if has_second else None,
         y=y._replace(tiling=y.tiling._replace(tasks=tasks)),
-        formula=call if len(inputs) > 1 else (Constant(_of_first), call),
+        formula=call if has_second else (Constant(_of_first), call),
         blend=None if problem.blend == OVERWRITE else tuple(problem.blend),
-        DTYPE=Constant(spec.dtype),
+        stream=_Stream(Constant(spec.dtype), Constant(has_second), Constant(CACHE_LINE // spec.itemsize), ahead),
         FORMAT=format_of(block, lanes),
     )
 
@@ -59,7 +70,7 @@ def _of_first(a, b, formula):
 
 
 @simd.routine
-def _map_tiles(task, worker, a, b, y, formula, blend, DTYPE, FORMAT):
+def _map_tiles(task, worker, a, b, y, formula, blend, stream, FORMAT):
     a_buffer, b_buffer, y_buffer = empty_buffer(), empty_buffer(), empty_buffer()
     first, stop = tiles.tiles_of(task, y.tiling)
     for tile in range(first, stop):
@@ -67,33 +78,40 @@ def _map_tiles(task, worker, a, b, y, formula, blend, DTYPE, FORMAT):
         left = right = rows_of(a, source, length, rows, a_buffer, FORMAT)
         if b is not None:
             right = rows_of(b, tiles.locate(tile, b.tiling, b.start, y.start)[0], length, rows, b_buffer, FORMAT)
-        results = target if y.access == DIRECT else y_buffer[0]
         if blend is not None:
             rows_of(y, target, length, rows, y_buffer, FORMAT)
-        _map_rows(left, right, results, entries(y.places), length, rows, formula, blend, DTYPE, FORMAT)
+        results = target if y.access == DIRECT else y_buffer[0]
+        for row in range(rows):
+            a_row = simd.pointer_to(left[0] + left[1][row], stream.DTYPE), left[2]
+            b_row = simd.pointer_to(right[0] + right[1][row], stream.DTYPE), right[2]
+            y_row = simd.pointer_to(results + entries(y.places)[row], stream.DTYPE)
+            _map_row(a_row, b_row, y_row, length, formula, blend, stream, FORMAT.LANES)
         if y.access != DIRECT:
             write_back(y, target, length, rows, y_buffer, FORMAT)
 
 
 @simd.routine
-def _map_rows(left, right, results, places, length, rows, formula, blend, DTYPE, FORMAT):
-    """A row's last vector overlaps the one before. It is computed before any store, as y may be an input."""
-    end = simd.maximum(length - FORMAT.LANES, 0)
-    for row in range(rows):
-        a = simd.pointer_to(left[0] + left[1][row], DTYPE), left[2]
-        b = simd.pointer_to(right[0] + right[1][row], DTYPE), right[2]
-        y = simd.pointer_to(results + places[row], DTYPE)
-        last = _result(a, b, y, end, formula, blend, FORMAT.LANES)
-        index = 0
-        while index < end:
-            simd.store(y, index, _result(a, b, y, index, formula, blend, FORMAT.LANES))
-            index += FORMAT.LANES
-        simd.store(y, end, last)
+def _map_row(a, b, y, length, formula, blend, stream, LANES):
+    """The last vector overlaps the one before. It is computed before any store, as y may be an input."""
+    index, end = 0, simd.maximum(length - LANES, 0)
+    last = _result(a, b, y, end, formula, blend, stream, LANES)
+    while index < end:
+        simd.store(y, index, _result(a, b, y, index, formula, blend, stream, LANES))
+        index += LANES
+    simd.store(y, end, last)
 
 
 @simd.routine
-def _result(a, b, y, index, formula, blend, LANES):
-    value = formula[0](simd.load(a[0], index & a[1], LANES), simd.load(b[0], index & b[1], LANES), formula[1])
+def _result(a, b, y, index, formula, blend, stream, LANES):
+    """`a` and `b` are each a pointer and a mask for the index."""
+    left, right = a[0] + (index & a[1]), b[0] + (index & b[1])
+    for line in simd.unrolled((LANES + stream.LINE - 1) // stream.LINE):
+        ahead = stream.ahead + line * stream.LINE
+        simd.prefetch(left, ahead)
+        simd.prefetch(y + index, ahead)
+        if stream.HAS_SECOND:
+            simd.prefetch(right, ahead)
+    value = formula[0](simd.load(left, 0, LANES), simd.load(right, 0, LANES), formula[1])
     if blend is not None:
         value *= blend[0]
         if blend[1] != 0:
