@@ -46,6 +46,7 @@ VALID = {
 WRONG = [
     (tw.deform_conv, {"stride": 0}, "stride is 0"),
     (tw.deform_conv, {"dilation": (1, 0)}, r"dilation is \(1, 0\)"),
+    (tw.deform_conv, {"stride": 2**70}, "stride holds"),
     (tw.deform_conv, {"groups": 0}, "groups is 0"),
     (tw.deform_conv, {"groups": 3}, "groups is 3.*16 input and 8 output"),
     (tw.deform_conv, {"groups": 2}, "takes 32 channels"),
@@ -63,6 +64,7 @@ WRONG = [
     (tw.deform_conv, {"w": torch.ones(8, 16, 3, 3)}, "w is of type Tensor"),
     (tw.deform_conv, {"layout": "NWC"}, "layout.*'NWC'"),
     (tw.lrn, {"size": 0}, "size is 0"),
+    (tw.lrn, {"size": 10**400}, "size holds"),
     (tw.lrn, {"size": (2, -1)}, r"size is \(2, -1\)"),
     (tw.lrn, {"size": (1, 2, 3)}, "pair"),
     (tw.lrn, {"alpha": float("nan")}, "alpha is nan"),

@@ -63,6 +63,14 @@ def test_torch_func_raises(function):
             transformed(x)
 
 
+@pytest.mark.filterwarnings("ignore")
+def test_a_torchscript_trace_raises_as_it_could_not_record_the_call():
+    x = randn(*IMAGE)
+    tw.lrn(x, 5)
+    with pytest.raises(tw.ArgumentError):
+        torch.jit.trace(lambda x: tw.lrn(x, 5), x)
+
+
 def test_a_result_may_be_changed_in_place(function, x):
     for actual, expected in zip(
         step(lambda x: function(x).relu_(), x), step(lambda x: function(x).relu(), x), strict=True

@@ -54,7 +54,9 @@ def test_the_result_has_pytorchs_type_under_autocast(device, shape):
 
 
 def test_a_pair_gives_the_other_lean_of_an_even_window():
-    mirrored = lambda x: F.local_response_norm(x.flip(1), 4, alpha=0.9).flip(1)  # noqa: E731
+    def mirrored(x):
+        return F.local_response_norm(x.flip(1), 4, alpha=0.9).flip(1)
+
     assert_same_step(partial(tw.lrn, size=(1, 2), alpha=0.9), mirrored, randn(*IMAGE))
 
 

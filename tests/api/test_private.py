@@ -31,6 +31,12 @@ def test_the_current_device_and_stream():
             assert torch_private.current_stream(stream.device.index) == stream.cuda_stream
 
 
+def test_the_switch_for_determinism():
+    for enabled in True, False:
+        torch.use_deterministic_algorithms(enabled)
+        assert torch_private.is_deterministic() == enabled
+
+
 def test_autocast_and_forward_mode(device):
     assert not torch_private.any_autocast() and not torch_private.forward_mode_active()
     with torch.autocast(device), forward_ad.dual_level():

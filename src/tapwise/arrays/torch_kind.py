@@ -26,17 +26,17 @@ class TorchKind(Kind):
     def key(self, arrays: Sequence[Array], family: str | None) -> Hashable:
         key: list[Any] = [
             torch.get_num_threads(),
-            torch.are_deterministic_algorithms_enabled() and torch.get_deterministic_debug_mode(),
+            torch_private.is_deterministic() and torch.get_deterministic_debug_mode(),
             family and torch_private.matmul_precision(),
         ]
         for array in arrays:
             if array is None:
                 key.append(None)
             else:
-                address = array.data_ptr()
-                placement = address % ALIGNMENT if address else None
-                is_lazy = array.is_neg() or array.is_conj()
-                key += (type(array), array.shape, array.stride(), array.dtype, array.device, placement, is_lazy)
+                address, dtype = array.data_ptr(), array.dtype
+                is_plain = address and not array.is_neg() and not (dtype.is_complex and array.is_conj())
+                placement = address % ALIGNMENT if is_plain else None
+                key += (type(array), array.shape, array.stride(), dtype, array.device, placement)
         return tuple(key)
 
     def _spec(self, array: Array) -> Spec:

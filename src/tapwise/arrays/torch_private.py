@@ -22,6 +22,8 @@ current_device: Callable[[], int] = _cuda_only("_cuda_getDevice")
 current_stream: Callable[[int], int] = _cuda_only("_cuda_getCurrentRawStream")
 #: `torch.backends.cuda.matmul.fp32_precision`, which reflects the older switches too.
 matmul_precision: Callable[[], str] = functools.partial(_C._get_fp32_precision_getter, "cuda", "matmul")
+#: `torch.are_deterministic_algorithms_enabled()`.
+is_deterministic: Callable[[], bool] = _C._get_deterministic_algorithms
 #: `torch.is_autocast_enabled(device_type)` for any type of device.
 any_autocast: Callable[[], bool] = _C._is_any_autocast_enabled
 

@@ -46,7 +46,7 @@ class Binding:
 
     def run(self, arrays: tuple[Array, ...]) -> Array:
         """The result, or a tuple if the operator has several. `arrays` may have None for those that are absent."""
-        operands = [array for array in arrays if array is not None]
+        operands = [*arrays] if len(arrays) == len(self._names) else [array for array in arrays if array is not None]
         if self._written:
             self._prepare_writes(operands)
         self._run(operands)

@@ -9,6 +9,8 @@ import numpy as np
 
 from tapwise.errors import ArgumentError
 
+_PLAIN_INTEGER = frozenset({int})
+
 
 def plain(value: Any) -> Any:
     """`value` with built-in numbers, strings and tuples in place of their look-alikes, such as NumPy's numbers."""
@@ -31,10 +33,12 @@ def integer(name: str, value: Any, least: int | None = None) -> int:
 
 def integers(name: str, values: Any, least: int | None = None) -> tuple[int, ...]:
     """`values` as a tuple of ints, each at least `least`."""
-    if not is_sequence(values) or not all(_is_integer(v) and (least is None or v >= least) for v in values):
+    is_plain = type(values) is tuple and _PLAIN_INTEGER.issuperset(map(type, values))  # the usual case, and a quick one
+    are_integers = is_plain or (is_sequence(values) and all(map(_is_integer, values)))
+    if not are_integers or (least is not None and values and min(values) < least):
         bound = "" if least is None else f" of at least {least}"
         raise ArgumentError(f"{name} is {values!r}; expected a sequence of integers{bound}")
-    return tuple(map(int, values))
+    return tuple(values if is_plain else map(int, values))
 
 
 def per_axis(name: str, value: Any, rank: int, least: int) -> tuple[int, ...]:
@@ -44,6 +48,13 @@ def per_axis(name: str, value: Any, rank: int, least: int) -> tuple[int, ...]:
     if len(value) not in (1, rank):
         raise ArgumentError(f"{name} is {value!r}; expected one integer, or one for each of {rank} spatial axes")
     return integers(name, value, least) * (rank // len(value))
+
+
+def check_64_bits(**values: Sequence[int]) -> None:
+    """Kernels receive their settings as signed 64-bit integers."""
+    for name, amounts in values.items():
+        if max(amounts) >= 2**63:
+            raise ArgumentError(f"{name} holds {max(amounts)}; expected less than 2**63")
 
 
 def groups(value: Any, in_channels: int, out_channels: int) -> int:

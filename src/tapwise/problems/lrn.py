@@ -46,6 +46,7 @@ class Norm:
         if len(size) != 2:
             raise ArgumentError(f"size is {size!r}; expected an integer or a (before, after) pair")
         before, after = arguments.integers("size", size, least=0)
+        arguments.check_64_bits(size=[before + 1 + after])
         alpha, beta, k = map(arguments.real, ("alpha", "beta", "k"), (alpha, beta, k))
         return cls(axes, before, after, alpha, beta, k)
 

@@ -2,6 +2,7 @@
 
 from __future__ import annotations
 
+import functools
 from abc import ABC, abstractmethod
 from collections.abc import Callable, Mapping, Sequence
 from typing import Any, ClassVar, NamedTuple, Self
@@ -55,7 +56,7 @@ class Problem(ABC):
         """Floating-point operations in the matrix products that the textbook formula needs."""
         return 0
 
-    @property
+    @functools.cached_property
     def operands(self) -> dict[str, Spec]:
         """The inputs and then the outputs that are present."""
         return {name: spec for name in self.inputs + self.outputs if (spec := getattr(self, name)) is not None}

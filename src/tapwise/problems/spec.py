@@ -2,10 +2,11 @@
 
 from __future__ import annotations
 
+import functools
 import math
 import re
 from collections.abc import Sequence
-from dataclasses import dataclass, replace
+from dataclasses import dataclass, field
 
 from tapwise.errors import ArgumentError
 from tapwise.problems import arguments, dtypes
@@ -13,7 +14,7 @@ from tapwise.problems import arguments, dtypes
 ALIGNMENT = 16  # bytes in a GPU's widest load
 
 
-@dataclass(frozen=True, init=False, slots=True)
+@dataclass(frozen=True, init=False)
 class Spec:
     """Shape, element type, strides and device of an array: all that planning needs.
 
@@ -26,6 +27,8 @@ class Spec:
     strides: tuple[int, ...]
     device: str
     aligned: bool
+    size: int = field(init=False, repr=False, compare=False)
+    itemsize: int = field(init=False, repr=False, compare=False)
 
     def __init__(
         self,
@@ -40,24 +43,22 @@ class Spec:
         if len(strides) != len(shape):
             raise ArgumentError(f"strides is {strides}; expected one for each axis of shape {shape}")
         device = device_name(device)
-        for field, value in zip(
-            ("shape", "dtype", "strides", "device", "aligned"),
-            (shape, dtypes.name_of(dtype), strides, device, bool(aligned) or device == "cpu"),
-            strict=True,
-        ):
-            object.__setattr__(self, field, value)
+        self._fill(shape, dtypes.name_of(dtype), strides, device, bool(aligned) or device == "cpu")
+
+    def _fill(self, shape: tuple[int, ...], dtype: str, strides: tuple[int, ...], device: str, aligned: bool) -> Spec:
+        size, itemsize = math.prod(shape), dtypes.ITEMSIZE[dtype]
+        vars(self).update(
+            shape=shape, dtype=dtype, strides=strides, device=device, aligned=aligned, size=size, itemsize=itemsize
+        )
+        return self
+
+    def _viewed(self, shape: tuple[int, ...], strides: tuple[int, ...]) -> Spec:
+        """Skips the checks, as planning derives dozens of Specs from each that a user gave."""
+        return object.__new__(Spec)._fill(shape, self.dtype, strides, self.device, self.aligned)
 
     @property
     def ndim(self) -> int:
         return len(self.shape)
-
-    @property
-    def size(self) -> int:
-        return math.prod(self.shape)
-
-    @property
-    def itemsize(self) -> int:
-        return dtypes.ITEMSIZE[self.dtype]
 
     @property
     def nbytes(self) -> int:
@@ -69,7 +70,8 @@ class Spec:
         if self.size == 0:
             return 0, 0
         reaches = [(size - 1) * stride for size, stride in zip(self.shape, self.strides, strict=True)]
-        return sum(r for r in reaches if r < 0), sum(r for r in reaches if r > 0) + 1
+        low = sum([reach for reach in reaches if reach < 0])
+        return low, sum(reaches) - low + 1
 
     @property
     def order(self) -> tuple[int, ...]:
@@ -120,12 +122,12 @@ class Spec:
         return False
 
     def permute(self, *axes: int) -> Spec:
-        return replace(self, shape=tuple(self.shape[a] for a in axes), strides=tuple(self.strides[a] for a in axes))
+        return self._viewed(tuple([self.shape[a] for a in axes]), tuple([self.strides[a] for a in axes]))
 
     def reshape(self, *shape: int) -> Spec | None:
         """The same elements in row-major order under another shape, or None if no strides describe that."""
         if self.size == 0:
-            return replace(self, shape=shape, strides=dense_strides(shape))
+            return self._viewed(shape, dense_strides(shape))
         runs = list(self.runs())
         remaining, stride, strides = 1, 1, []
         for size in reversed(shape):
@@ -135,7 +137,7 @@ class Spec:
                 return None
             strides.append(stride)
             remaining, stride = remaining // size, stride * size
-        return replace(self, shape=shape, strides=tuple(reversed(strides)))
+        return self._viewed(shape, tuple(reversed(strides)))
 
     def runs(self) -> tuple[tuple[int, int], ...]:
         """(size, stride) of each axis in logical order, with unit axes dropped and evenly spaced neighbours merged."""
@@ -152,7 +154,7 @@ def dense_strides(shape: Sequence[int], order: Sequence[int] | None = None) -> t
     strides, step = [0] * len(shape), 1
     for axis in reversed(range(len(shape)) if order is None else order):
         strides[axis] = step
-        step *= max(shape[axis], 1)
+        step *= shape[axis] or 1
     return tuple(strides)
 
 
@@ -162,8 +164,12 @@ def channels_last(ndim: int) -> tuple[int, ...]:
 
 
 def device_name(device: object) -> str:
-    """ "cpu" or "cuda:N", from a string or a PyTorch device."""
-    name = str(device)
+    """The name "cpu" or "cuda:N", from a string or a PyTorch device."""
+    return _checked_device(str(device))
+
+
+@functools.cache
+def _checked_device(name: str) -> str:
     if not re.fullmatch(r"cpu|cuda(:(0|[1-9][0-9]{0,2}))?", name):
         raise ArgumentError(f"device is {name!r}; expected 'cpu', 'cuda' or 'cuda:N'")
     return "cuda:0" if name == "cuda" else name

@@ -2,6 +2,7 @@
 
 from __future__ import annotations
 
+import functools
 import math
 from collections.abc import Sequence
 from dataclasses import dataclass
@@ -31,6 +32,7 @@ class Window:
         dilation = arguments.per_axis("dilation", dilation, len(image), least=1)
         spans = _spans(kernel, dilation)
         before, after = zip(*_padding_pairs(padding, image, spans, stride), strict=True)
+        arguments.check_64_bits(stride=stride, dilation=dilation, padding=before + after)
         window = cls(image, kernel, stride, dilation, before, after)
         if min(window.output) < 1:
             raise ArgumentError(
@@ -51,7 +53,7 @@ class Window:
     def padded(self) -> tuple[int, ...]:
         return tuple(map(sum, zip(self.before, self.image, self.after, strict=True)))
 
-    @property
+    @functools.cached_property
     def output(self) -> tuple[int, ...]:
         axes = zip(self.padded, _spans(self.kernel, self.dilation), self.stride, strict=True)
         return tuple((padded - span) // stride + 1 for padded, span, stride in axes)
