@@ -32,10 +32,14 @@ class Block(NamedTuple):
     packed: str | None = None  # "src" or "dst" if its stretches are short and follow each other without gaps
 
 
+def power_of_two_within(limit: int) -> int:
+    return 1 << (max(limit, 1).bit_length() - 1)
+
+
 def plain_block(word: int, rows: int, columns: int, vector_bytes: int) -> Block:
     """The best block within these extents."""
-    height = min(1 << rows.bit_length() - 1, vector_bytes // word)
-    width = min(1 << columns.bit_length() - 1, LANE_BYTES // word)
+    height = min(power_of_two_within(rows), vector_bytes // word)
+    width = min(power_of_two_within(columns), LANE_BYTES // word)
     return Block(word, height, width, max(1, height * word // LANE_BYTES))
 
 
@@ -80,7 +84,7 @@ def _transposed(builder: ir.IRBuilder, block: Block, registers: list[_Register])
     if block.packed == "dst":
         unzips = [list(range(parity, 2 * share, 2)) for parity in (0, 1)]
         for _ in range((block.columns // block.lanes).bit_length() - 1):
-            registers = [mix(*registers[2 * i : 2 * i + 2], picks) for picks in unzips for i in range(half)]  # type: ignore[call-arg]
+            registers = [mix(registers[2 * i], registers[2 * i + 1], picks) for picks in unzips for i in range(half)]
     else:
         zipped = [i + offset for i in range(share) for offset in (0, share)]
         zips = zipped[:share], zipped[share:]
@@ -124,12 +128,14 @@ def transpose_block(typingctx, src, row_offsets, dst, column_offsets, row, colum
         src, row_offsets, dst, column_offsets, row, column, _ = arguments
 
         def locator(operand, base, table, outer, inner, count, length):
-            """For an operand with `count` stretches of `length` words: the place of a cell, and that of an address."""
+            """For an operand with `count` stretches of `length` words: a cell's place, and a place's address."""
             if block.packed == operand:
                 starts = [builder.mul(outer, I64(length * block.word))]
             else:
                 base = builder.gep(base, [builder.mul(inner, I64(block.word))])
                 starts = [builder.load(builder.gep(table, [builder.add(outer, I64(i))])) for i in range(count)]
+                for start in starts:  # so that they may stay in registers across stores
+                    start.set_metadata("invariant.load", builder.module.add_metadata([]))
 
             def place(cell):
                 stretch, index = cell if operand == "src" else cell[::-1]

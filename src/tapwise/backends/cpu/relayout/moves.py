@@ -1,6 +1,6 @@
 """Moving runs of neighbouring elements: as bytes, or converted and blended."""
 
-from typing import NamedTuple
+from typing import Any, NamedTuple
 
 import numpy as np
 
@@ -16,8 +16,8 @@ from tapwise.problems.relayout import Relayout
 class Conversion(NamedTuple):
     src: Constant
     dst: Constant
-    result: float | np.float32  # the blend's factors, in the type of the arithmetic
-    existing: float | np.float32
+    result: np.floating[Any]  # the blend's factors, in the type of the arithmetic
+    existing: np.floating[Any]
 
 
 def conversion_of(problem: Relayout) -> Conversion | None:
@@ -26,8 +26,8 @@ def conversion_of(problem: Relayout) -> Conversion | None:
         return None
     src, dst = problem.src.dtype, problem.dst.dtype
     rounds_twice = dst in HALVES and "int" in src and problem.src.itemsize >= 4
-    number = float if "float64" in (src, dst) or rounds_twice else np.float32
-    return Conversion(Constant(src), Constant(dst), *map(number, problem.blend))
+    number = np.float64 if "float64" in (src, dst) or rounds_twice else np.float32
+    return Conversion(Constant(src), Constant(dst), number(problem.blend.result), number(problem.blend.existing))
 
 
 def widest_move(problem: Relayout, target: Target) -> Constant:
@@ -35,47 +35,54 @@ def widest_move(problem: Relayout, target: Target) -> Constant:
     return Constant(CACHE_LINE if problem.moves_bits else isa_of(target).lanes("float32"))
 
 
-@simd.generic
-def _typed(src, dst, conversion):
-    if is_absent(conversion):
-        return lambda src, dst, conversion: (src, dst)
-    return lambda src, dst, conversion: (simd.pointer_to(src, conversion.src), simd.pointer_to(dst, conversion.dst))
-
-
-@simd.generic
-def _fetch(src, dst, index, conversion, LANES):
-    """What is to be stored at `dst + index`."""
-    if is_absent(conversion):
-        return lambda src, dst, index, conversion, LANES: simd.load(src, index, LANES)
-
-    def converted(src, dst, index, conversion, LANES):
-        value = simd.convert(simd.load(src, index, LANES), conversion.result) * conversion.result
-        if conversion.existing != 0:
-            value += simd.convert(simd.load(dst, index, LANES), conversion.result) * conversion.existing
-        return value
-
-    return converted
+@simd.routine
+def _copy_run(src, dst, end, LANES):
+    simd.store(dst, 0, simd.load(src, 0, LANES))
+    if end > 0:
+        if LANES == CACHE_LINE:  # narrower vectors serve only runs shorter than two of them
+            index = LANES - (simd.address(dst) & (LANES - 1))  # stores that straddle lines are slower
+            while index < end:
+                simd.store(dst, index, simd.load(src, index, LANES))
+                index += LANES
+        simd.store(dst, end, simd.load(src, end, LANES))
 
 
 @simd.routine
-def _move_long_runs(src, src_offsets, dst, dst_offsets, count, length, conversion, LANES):
-    """A run's last vector overlaps the one before. It is read before any is written, so nothing is blended twice."""
+def _converted(src, dst, index, conversion, LANES):
+    value = simd.convert(simd.load(src, index, LANES), conversion.result) * conversion.result
+    if conversion.existing != 0:
+        value += simd.convert(simd.load(dst, index, LANES), conversion.result) * conversion.existing
+    return value
+
+
+@simd.routine
+def _convert_run(src, dst, end, conversion, LANES):
+    last = _converted(src, dst, end, conversion, LANES)  # before any store, so that nothing is blended twice
+    index = 0
+    while index < end:
+        simd.store(dst, index, _converted(src, dst, index, conversion, LANES))
+        index += LANES
+    simd.store(dst, end, last)
+
+
+@simd.routine
+def move_long_runs(src, src_offsets, dst, dst_offsets, count, length, conversion, LANES):
+    """Runs of at least one vector. The last vector of each overlaps the one before."""
     end = length - LANES
     for run in range(count):
-        source, target = _typed(src + src_offsets[run], dst + dst_offsets[run], conversion)
-        last = _fetch(source, target, end, conversion, LANES)
-        index = 0
-        while index < end:
-            simd.store(target, index, _fetch(source, target, index, conversion, LANES))
-            index += LANES
-        simd.store(target, end, last)
+        source, target = src + src_offsets[run], dst + dst_offsets[run]
+        if conversion is None:
+            _copy_run(source, target, end, LANES)
+        else:
+            source_values = simd.pointer_to(source, conversion.src)
+            _convert_run(source_values, simd.pointer_to(target, conversion.dst), end, conversion, LANES)
 
 
 @simd.generic
 def move_runs(src, src_offsets, dst, dst_offsets, count, length, conversion, LANES):
     """Moves `count` runs between the byte offsets given, in the widest vectors up to `LANES` that `length` fills."""
     if LANES.value == 1:
-        return lambda src, src_offsets, dst, dst_offsets, count, length, conversion, LANES: _move_long_runs(
+        return lambda src, src_offsets, dst, dst_offsets, count, length, conversion, LANES: move_long_runs(
             src, src_offsets, dst, dst_offsets, count, 1, conversion, LANES
         )
     # Conversions have fewer widths, as each pair of types is compiled apart.
@@ -83,7 +90,7 @@ def move_runs(src, src_offsets, dst, dst_offsets, count, length, conversion, LAN
 
     def by_length(src, src_offsets, dst, dst_offsets, count, length, conversion, LANES):
         if length >= LANES:
-            _move_long_runs(src, src_offsets, dst, dst_offsets, count, length, conversion, LANES)
+            move_long_runs(src, src_offsets, dst, dst_offsets, count, length, conversion, LANES)
         else:
             move_runs(src, src_offsets, dst, dst_offsets, count, length, conversion, simd.known(narrower))
 

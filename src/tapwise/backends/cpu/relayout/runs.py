@@ -7,12 +7,13 @@ from tapwise.backends.cpu import simd
 from tapwise.backends.cpu.launch import launch
 from tapwise.backends.cpu.relayout import tiles, transpose
 from tapwise.backends.cpu.relayout.moves import conversion_of, move_runs, widest_move
-from tapwise.backends.cpu.storage import Table, entries
+from tapwise.backends.cpu.storage import CACHE_LINE, Table, entries
 from tapwise.backends.schedule import Schedule
 from tapwise.problems.relayout import Axis, Relayout
 
 TILE_BYTES = 64 << 10
 ROWS = 64  # short runs in a tile's row: enough to hide the loop's start, while their source lines stay in L1
+FEWEST_ROWS = 8
 MOST_ROWS = 512  # bounds the tables that a plan holds
 ELEMENTS_PER_TASK = 4096
 
@@ -53,6 +54,14 @@ def _copy_elements(task, worker, src, dst, src_runs, dst_runs, size, length, con
         move_runs(source, no_offset, target, no_offset, 1, length, conversion, LANES)
 
 
+def _cut_both_ways(axes: list[Axis], area: int) -> tuple[tiles.Side, tiles.Side]:
+    """The sides of a tile of about `area` runs, that of the inner loop first."""
+    row_axes, column_axes, _ = tiles.share_out(axes, lambda axis, extent: True, lambda axis, extent: True)
+    rows = tiles.cut(row_axes, min(MOST_ROWS, max(ROWS, area // tiles.extent(column_axes))))
+    columns = tiles.cut(column_axes, min(MOST_ROWS, max(1, area // rows.count)))
+    return (columns, rows) if rows.count < min(FEWEST_ROWS, columns.count) else (rows, columns)
+
+
 def _schedule_tiles(problem: Relayout, schedule: Schedule) -> None:
     length, axes = tiles.byte_axes(problem)
     sizes = problem.src.itemsize, problem.dst.itemsize
@@ -61,13 +70,13 @@ def _schedule_tiles(problem: Relayout, schedule: Schedule) -> None:
     run = tiles.cut([along], TILE_BYTES // unit)
     area = max(1, TILE_BYTES // (run.count * unit))
 
-    row_axes, column_axes, _ = tiles.share_out(axes, lambda axis, extent: True, lambda axis, extent: True)
-    side = min(ROWS, 2 ** (area.bit_length() // 2))
-    rows = tiles.cut(row_axes, min(MOST_ROWS, max(side, area // tiles.extent(column_axes))))
-    columns = tiles.cut(column_axes, min(MOST_ROWS, max(1, area // rows.count)))
-    if rows.count < min(8, columns.count):  # too few for the inner loop
-        rows, columns = columns, rows
-    tiling = tiles.lay_tiles((run, rows, columns), schedule.target)
+    if length * sizes[0] >= CACHE_LINE:  # no line is read twice, so the destination is written in order
+        sides = run, tiles.cut(axes, min(MOST_ROWS, area)), tiles.cut([], 1)
+        guide = [side.as_destination() for side in sides]
+    else:
+        sides, guide = (run, *_cut_both_ways(axes, area)), None
+    _, rows, columns = sides
+    tiling = tiles.lay_tiles(sides, schedule.target, guide)
     launch(
         schedule,
         _copy_tiles,

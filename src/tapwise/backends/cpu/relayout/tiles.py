@@ -7,7 +7,7 @@ All strides and offsets here count bytes.
 
 import math
 from collections.abc import Callable, Sequence
-from typing import Any, NamedTuple
+from typing import NamedTuple
 
 import numpy as np
 
@@ -35,6 +35,11 @@ class Side(NamedTuple):
     @property
     def longest(self) -> int:
         return max(self.count, self.last_count)
+
+    def as_destination(self) -> "Side":
+        """With the destination's strides between tiles in place of the source's."""
+        pieces, *beyond = (axis._replace(src=axis.dst) for axis in (self.pieces, *self.beyond))
+        return self._replace(pieces=pieces, beyond=tuple(beyond))
 
     def offsets(self, operand: str) -> Table:
         """Of each index, in "src" or "dst"."""
@@ -108,11 +113,18 @@ def cut(axes: Sequence[Axis], wanted: int, least: int = 1) -> Side:
     return Side(tuple(axes), inner, inner, Axis(1, 0, 0), ())
 
 
-def lay_tiles(sides: tuple[Side, Side, Side], target: Target) -> Tiling:
-    """Visits tiles along the finest strides first, so that each finds the lines that the last one used in part."""
-    steps = [(*side.pieces, index, side.count, side.last_count) for index, side in enumerate(sides)]
-    steps += [(*axis, len(sides), 0, 0) for side in sides for axis in side.beyond]
-    steps.sort(key=lambda step: min(abs(step[1]), step[2]))
+def _steps(sides: Sequence[Side]) -> list[tuple[int, ...]]:
+    cuts = [(*side.pieces, index, side.count, side.last_count) for index, side in enumerate(sides)]
+    return [*cuts, *((*axis, len(sides), 0, 0) for side in sides for axis in side.beyond)]
+
+
+def lay_tiles(sides: tuple[Side, Side, Side], target: Target, guide: Sequence[Side] | None = None) -> Tiling:
+    """Visits tiles along the finest strides first, so that each finds the lines that the last one used in part.
+
+    `guide` is the same sides with another source's strides, to visit the tiles in that source's order instead.
+    """
+    finest = [min(abs(step[1]), step[2]) for step in _steps(guide or sides)]
+    steps = [step for _, step in sorted(zip(finest, _steps(sides), strict=True), key=lambda pair: pair[0])]
     tiles = math.prod(step[0] for step in steps)
     return Tiling(Table(steps), len(steps), tiles, min(tiles, TASKS_PER_WORKER * target.workers))
 
@@ -123,7 +135,7 @@ def tiles_of(task, tiling):
 
 
 @simd.routine
-def locate(tile, tiling, src, dst) -> Any:
+def locate(tile, tiling, src, dst):
     """Where a tile starts in each operand, and the lengths of its three sides."""
     counts = simd.local(0, 4)
     step = entries(tiling.steps)

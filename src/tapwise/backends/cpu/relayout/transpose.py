@@ -1,5 +1,6 @@
 """Copies whose operands are contiguous along different axes."""
 
+import math
 from collections.abc import Iterable
 from typing import NamedTuple
 
@@ -10,18 +11,28 @@ from tapwise.backends.cpu import simd
 from tapwise.backends.cpu.isa import isa_of
 from tapwise.backends.cpu.launch import Constant, launch
 from tapwise.backends.cpu.relayout import tiles
-from tapwise.backends.cpu.relayout.blocks import Block, packed_block, plain_block, transpose_block
-from tapwise.backends.cpu.relayout.moves import conversion_of, move_runs, widest_move
+from tapwise.backends.cpu.relayout.blocks import (
+    LANE_BYTES,
+    Block,
+    packed_block,
+    plain_block,
+    power_of_two_within,
+    transpose_block,
+)
+from tapwise.backends.cpu.relayout.moves import conversion_of, move_long_runs, move_runs, widest_move
 from tapwise.backends.cpu.storage import CACHE_LINE, Table, entries, stack_bytes
 from tapwise.backends.schedule import Schedule
 from tapwise.problems.relayout import Axis, Relayout
 
 WORDS = (1, 2, 4, 8)  # bytes
 SHORT = 7  # a packed axis up to this length gets a block of its own, which still fits in 16 registers
-TILE_BYTES = 16 << 10
-SIDE_BYTES = 256
+STRIP_COLUMNS = 16
 MOST_OFFSETS = 512  # bounds the tables that a plan holds
-BUFFER_BYTES = 128 << 10
+BUFFER_BYTES = 192 << 10  # a tile may be half as long again as wanted on each side, and has padding
+L1_WAYS, L1_WAY_BYTES = 8, 4096  # lines this far apart compete for the same few places
+
+#: Bytes in a tile. Large ones give prefetchers long stretches, but one that passes through a buffer must stay cached.
+DIRECT_TILE, BUFFERED_TILE, SMALL_TILE = 256 << 10, 64 << 10, 16 << 10
 
 
 class Arrangement(NamedTuple):
@@ -34,34 +45,62 @@ class Arrangement(NamedTuple):
 class Offsets(NamedTuple):
     rows: Table  # in the source
     columns: Table  # in the destination
-    buffer: Table  # of the columns
+    buffer: Table  # of its columns if the tile is converted, else of its rows
     src_batch: Table
     dst_batch: Table
 
 
 @simd.routine
-def _transpose_tile(src, row_offsets, dst, column_offsets, rows, columns, BLOCK, ROWS, COLUMNS):
-    """A block that would cross the tile's edge moves back to overlap its neighbour."""
-    for column in range(0, columns, COLUMNS):
-        left = simd.minimum(column, columns - COLUMNS)
-        for row in range(0, rows, ROWS):
-            transpose_block(src, row_offsets, dst, column_offsets, simd.minimum(row, rows - ROWS), left, BLOCK)
+def _transpose_strip(src, row_offsets, dst, column_offsets, rows, left, blocks, BLOCK, ROWS, COLUMNS):
+    row = 0
+    while row < rows:
+        top = simd.minimum(row, rows - ROWS)
+        for i in simd.unrolled(blocks):
+            transpose_block(src, row_offsets, dst, column_offsets, top, left + i * COLUMNS, BLOCK)
+        row += ROWS
 
 
 @simd.routine
-def _transpose(task, worker, src, dst, tiling, offsets, conversion, BLOCK, ROWS, COLUMNS, PACKS, LANES):
-    buffer = stack_bytes(BUFFER_BYTES)
-    row_offsets, column_offsets = entries(offsets.rows), entries(offsets.columns)
+def transpose_tile(src, row_offsets, dst, column_offsets, rows, columns, BLOCK, ROWS, COLUMNS):
+    """A block that would cross the tile's edge moves back to overlap its neighbour."""
+    blocks = _blocks_in_strip(BLOCK)
+    column = 0
+    while blocks > 1 and column + blocks * COLUMNS <= columns:
+        _transpose_strip(src, row_offsets, dst, column_offsets, rows, column, blocks, BLOCK, ROWS, COLUMNS)
+        column += blocks * COLUMNS
+    while column < columns:
+        left = simd.minimum(column, columns - COLUMNS)
+        _transpose_strip(src, row_offsets, dst, column_offsets, rows, left, 1, BLOCK, ROWS, COLUMNS)
+        column += COLUMNS
+
+
+@simd.generic
+def _blocks_in_strip(BLOCK):
+    """Reading a source line at once is twice as fast as in quarters, unless that writes to too many lines in turn."""
+    block = BLOCK.value
+    fills_lane = block.columns * block.word == LANE_BYTES and not block.packed
+    blocks = min(CACHE_LINE // block.word, STRIP_COLUMNS) // block.columns if fills_lane else 1
+    return lambda BLOCK: blocks
+
+
+@simd.routine
+def _transpose(
+    task, worker, src, dst, tiling, offsets, buffers_rows, conversion, BLOCK, ROWS, COLUMNS, WORD, PACKS, LANES
+):
+    buffer, held = stack_bytes(BUFFER_BYTES), entries(offsets.buffer)
     first, stop = tiles.tiles_of(task, tiling)
     for tile in range(first, stop):
         sources, targets, rows, columns, batch = tiles.locate(tile, tiling, src, dst)
         for item in range(batch):
-            source, target = sources + entries(offsets.src_batch)[item], targets + entries(offsets.dst_batch)[item]
+            source, row_offsets = sources + entries(offsets.src_batch)[item], entries(offsets.rows)
+            target, column_offsets = targets + entries(offsets.dst_batch)[item], entries(offsets.columns)
             if conversion is None:
-                _transpose_tile(source, row_offsets, target, column_offsets, rows, columns, BLOCK, ROWS, COLUMNS)
+                if buffers_rows:
+                    move_long_runs(source, row_offsets, buffer, held, rows, columns * WORD, None, LANES)
+                    source, row_offsets = buffer, held
+                transpose_tile(source, row_offsets, target, column_offsets, rows, columns, BLOCK, ROWS, COLUMNS)
             else:
-                held = entries(offsets.buffer)
-                _transpose_tile(source, row_offsets, buffer, held, rows, columns, BLOCK, ROWS, COLUMNS)
+                transpose_tile(source, row_offsets, buffer, held, rows, columns, BLOCK, ROWS, COLUMNS)
                 count, length = (1, rows * columns) if PACKS else (columns, rows)
                 move_runs(buffer, held, target, column_offsets, count, length, conversion, LANES)
 
@@ -101,23 +140,40 @@ def is_worthwhile(problem: Relayout, target: Target) -> bool:
     return block.rows * block.columns >= 8
 
 
-def _cut_sides(arrangement: Arrangement) -> tuple[tiles.Side, tiles.Side, tiles.Side]:
+def _rows_collide(arrangement: Arrangement) -> bool:
+    """Whether a block's rows evict each other from L1, as at strides that are powers of two. It halves the speed."""
+    block = arrangement.block
+    if block.packed or tiles.extent(arrangement.columns) * block.word < CACHE_LINE:
+        return False
+    lines = tiles.cut(arrangement.rows, block.rows).offsets("src").values[: block.rows] // CACHE_LINE
+    return bool(np.bincount(np.unique(lines) % (L1_WAY_BYTES // CACHE_LINE)).max() >= L1_WAYS)
+
+
+def _cut_sides(arrangement: Arrangement, tile_bytes: int) -> tuple[tiles.Side, tiles.Side, tiles.Side]:
     """A side that is short leaves its share of the tile to the other, and both leave theirs to the batch."""
     block, row_axes, column_axes, batch_axes = arrangement
-    area, side = TILE_BYTES // block.word, SIDE_BYTES // block.word
+    area = tile_bytes // block.word
 
-    def wanted(other: int, operand: str) -> int:
-        most = area if block.packed == operand else MOST_OFFSETS
-        return min(most, 1 << max(area // other, 1).bit_length() - 1)
+    def cut(axes: list[Axis], across: int, least: int, operand: str) -> tiles.Side:
+        wanted = min(area if block.packed == operand else MOST_OFFSETS, power_of_two_within(area // across))
+        return tiles.cut(axes, wanted, max(least, CACHE_LINE // block.word))
 
-    rows = tiles.cut(row_axes, wanted(min(side, tiles.extent(column_axes)), "src"), block.rows)
-    columns = tiles.cut(column_axes, wanted(rows.count, "dst"), block.columns)
+    rows = cut(row_axes, min(math.isqrt(area), tiles.extent(column_axes)), block.rows, "src")
+    columns = cut(column_axes, rows.count, block.columns, "dst")
     batch_axes = sorted(batch_axes, key=lambda axis: min(abs(axis.src), axis.dst))
     return rows, columns, tiles.cut(batch_axes, max(1, min(MOST_OFFSETS, area // (rows.count * columns.count))))
 
 
+def _buffer_offsets(count: int, stretch_bytes: int) -> Table:
+    pitch = stretch_bytes
+    if pitch >= CACHE_LINE:
+        pitch = (-(-pitch // CACHE_LINE) | 1) * CACHE_LINE  # an odd number of lines spreads over the cache's sets
+    assert count * pitch <= BUFFER_BYTES
+    return Table(np.arange(count) * pitch)
+
+
 class Transpose(Solver[Relayout, None]):
-    """Tiles of blocks that are transposed in registers. A tile to be converted passes through a buffer in L1."""
+    """Tiles of blocks that are transposed in registers. A tile to be converted is transposed into a buffer."""
 
     def configs(self, problem: Relayout, target: Target) -> Iterable[None]:
         _arrange(problem, target)
@@ -132,18 +188,21 @@ class Transpose(Solver[Relayout, None]):
     def schedule(self, problem: Relayout, config: None, schedule: Schedule) -> None:
         arrangement = _arrange(problem, schedule.target)
         block = arrangement.block
-        rows, columns, batch = sides = _cut_sides(arrangement)
+        buffers_rows = problem.moves_bits and _rows_collide(arrangement)
+        largest = BUFFERED_TILE if buffers_rows else DIRECT_TILE if problem.moves_bits else SMALL_TILE
+        share = problem.src.nbytes // (tiles.TASKS_PER_WORKER * schedule.target.workers)
+        rows, columns, batch = sides = _cut_sides(arrangement, min(largest, max(SMALL_TILE, share)))
         tiling = tiles.lay_tiles(sides, schedule.target)
 
-        pitch = rows.longest * block.word
-        if pitch >= CACHE_LINE:
-            pitch = (-(-pitch // CACHE_LINE) | 1) * CACHE_LINE  # an odd number of lines spreads over the cache's sets
-        assert pitch * columns.longest <= BUFFER_BYTES
-        start_only = Table([0])
+        held = start_only = Table([0])
+        if buffers_rows:
+            held = _buffer_offsets(rows.longest, columns.longest * block.word)
+        elif not problem.moves_bits and block.packed != "dst":
+            held = _buffer_offsets(columns.longest, rows.longest * block.word)
         offsets = Offsets(
             start_only if block.packed == "src" else rows.offsets("src"),
             start_only if block.packed == "dst" else columns.offsets("dst"),
-            start_only if block.packed == "dst" else Table(np.arange(columns.longest) * pitch),
+            held,
             batch.offsets("src"),
             batch.offsets("dst"),
         )
@@ -155,10 +214,12 @@ class Transpose(Solver[Relayout, None]):
             **tiles.byte_views(problem, schedule),
             tiling=tiling,
             offsets=offsets,
+            buffers_rows=buffers_rows,
             conversion=conversion_of(problem),
             BLOCK=Constant(block),
             ROWS=Constant(block.rows),
             COLUMNS=Constant(block.columns),
+            WORD=Constant(block.word),
             PACKS=Constant(block.packed == "dst"),
             LANES=widest_move(problem, schedule.target),
         )
