@@ -1,5 +1,6 @@
 """Picks an algorithm and a configuration for a problem, and explains the alternatives."""
 
+import contextlib
 import functools
 from collections.abc import Iterator
 from dataclasses import dataclass
@@ -37,41 +38,31 @@ class Candidate(NamedTuple):
     declined: str | None
 
 
+class Offer(NamedTuple):
+    name: str
+    algorithm: Algorithm
+    config: object
+
+
 @functools.lru_cache(maxsize=4096)
 def choose(problem: Problem, options: Options, target: Target) -> Solution:
-    """The named algorithm if the problem has one of that name, else the first that the heuristic favours.
-
-    Nothing is timed. The reference is considered only if it is named or required.
-    """
-    algorithms = catalogue.algorithms_for(problem)
-    if options.algorithm in algorithms:
-        names = [options.algorithm]
-    else:
-        names = [name for name in algorithms if name != "reference" or NAIVE in options.require]
-
-    second_best = None
-    for name in names:
-        try:
-            solution = _best_fit(problem, name, options, target)
-        except Declined:
-            continue
-        # The heuristic weighs the batch size, which must not sway a batch-invariant choice.
-        if BATCH_INVARIANT in options.require or solution.algorithm.favours(problem, solution.config, target):
-            return solution
-        second_best = second_best or solution
-    if second_best is None:
-        raise _no_algorithm(problem, names, options, target)
-    return second_best
+    """The most preferred configuration that meets the options. Nothing is timed."""
+    for offer in _offers(problem, options, target):
+        with contextlib.suppress(Declined):
+            solution = build(problem, *offer, options, target)
+            if _fits(solution, options):
+                return solution
+    raise _no_algorithm(problem, options, target)
 
 
 def candidates(problem: Problem, options: Options, target: Target) -> list[Candidate]:
-    """Every algorithm for the problem, in order of preference."""
+    """Every algorithm for the problem, in the order of its back end's list."""
     return [_candidate(problem, name, options, target) for name in catalogue.algorithms_for(problem)]
 
 
 def solutions(problem: Problem, name: str, options: Options, target: Target) -> Iterator[Solution]:
     """Each configuration of an algorithm, best guess first, whether or not it meets the options. May decline."""
-    algorithm = EMPTY if problem.is_empty else catalogue.algorithms_for(problem)[name]
+    algorithm = _algorithms(problem)[name]
     for config in algorithm.configs(problem, target):
         yield build(problem, name, algorithm, config, options, target)
 
@@ -79,18 +70,14 @@ def solutions(problem: Problem, name: str, options: Options, target: Target) -> 
 def build(
     problem: Problem, name: str, algorithm: Algorithm, config: object, options: Options, target: Target
 ) -> Solution:
-    """Schedules one configuration. Sub-problems inherit the options, but for the name, and count as its own."""
+    """Schedules one configuration. Its parts must keep the same promises, and their workspace counts as its own."""
     # A part's operands are bare memory, which the vendor cannot take.
-    inherited = options._replace(
-        algorithm=None, require=options.require & REPRODUCIBLE, exclude=options.exclude | {VENDOR}
-    )
+    inherited = Options(require=options.require & REPRODUCIBLE, exclude=frozenset({VENDOR}))
 
     def choose_part(part: Problem) -> tuple[Algorithm, object]:
-        try:
-            solution = choose(part, inherited, target)
-        except NoAlgorithmError as error:
-            raise Declined(f"no algorithm meets the options for its part '{part}'") from error
-        return solution.algorithm, solution.config
+        for offer in _offers(part, inherited, target):
+            return offer.algorithm, offer.config
+        raise Declined(f"no algorithm meets the options for its part '{part}'")
 
     schedule = Schedule(problem, target, choose_part)
     schedule.include(problem, algorithm, config)
@@ -99,56 +86,74 @@ def build(
     )
 
 
-class _Unfit(Declined):
-    """An algorithm solves the problem, but not within the options. `nearest` is its closest configuration."""
-
-    def __init__(self, reason: str, nearest: Solution, needs_only_workspace: bool) -> None:
-        super().__init__(reason)
-        self.nearest, self.needs_only_workspace = nearest, needs_only_workspace
+def _algorithms(problem: Problem) -> dict[str, Algorithm]:
+    algorithms = catalogue.algorithms_for(problem)
+    return dict.fromkeys(algorithms, EMPTY) if problem.is_empty else algorithms
 
 
-def _best_fit(problem: Problem, name: str, options: Options, target: Target) -> Solution:
-    unsuitable, too_large = [], []
-    for solution in solutions(problem, name, options, target):
-        if _attribute_faults(solution, options) and not problem.is_empty:
-            unsuitable.append(solution)
-        elif options.workspace_limit is not None and solution.workspace_bytes > options.workspace_limit:
-            too_large.append(solution)
-        else:
-            return solution
-    if too_large:
-        least = min(too_large, key=lambda solution: solution.workspace_bytes)
-        reason = f"it needs a workspace of {least.workspace_bytes} bytes, over the limit of {options.workspace_limit}"
-        raise _Unfit(reason, least, needs_only_workspace=True)
-    raise _Unfit(" and ".join(_attribute_faults(unsuitable[0], options)), unsuitable[0], needs_only_workspace=False)
+def _eligible(problem: Problem, options: Options) -> dict[str, Algorithm]:
+    """The named algorithm if the problem has one of that name. Else all, the reference only if it is required."""
+    algorithms = _algorithms(problem)
+    if options.algorithm is not None and options.algorithm in algorithms:
+        return {options.algorithm: algorithms[options.algorithm]}
+    return {
+        name: algorithm for name, algorithm in algorithms.items() if name != "reference" or NAIVE in options.require
+    }
 
 
-def _attribute_faults(solution: Solution, options: Options) -> list[str]:
-    lacking = [f"it is not {name}, which is required" for name in sorted(options.require - solution.attributes)]
-    return lacking + [f"it is {name}, which is excluded" for name in sorted(options.exclude & solution.attributes)]
+def _offers(problem: Problem, options: Options, target: Target) -> Iterator[Offer]:
+    """The configurations with suitable attributes: first those that the heuristic favours, then the rest."""
+    passed_over = []
+    for name, algorithm in _eligible(problem, options).items():
+        with contextlib.suppress(Declined):
+            for config in algorithm.configs(problem, target):
+                if _attribute_faults(problem, algorithm.attributes(problem, config), options):
+                    continue
+                # The heuristic weighs the batch size, which must not sway a batch-invariant choice.
+                if BATCH_INVARIANT in options.require or algorithm.favours(problem, config, target):
+                    yield Offer(name, algorithm, config)
+                else:
+                    passed_over.append(Offer(name, algorithm, config))
+    yield from passed_over
+
+
+def _fits(solution: Solution, options: Options) -> bool:
+    within_limit = options.workspace_limit is None or solution.workspace_bytes <= options.workspace_limit
+    return within_limit and not _attribute_faults(solution.problem, solution.attributes, options)
+
+
+def _attribute_faults(problem: Problem, attributes: frozenset[str], options: Options) -> list[str]:
+    if problem.is_empty:
+        return []
+    lacking = [f"it is not {name}, which is required" for name in sorted(options.require - attributes)]
+    return lacking + [f"it is {name}, which is excluded" for name in sorted(options.exclude & attributes)]
 
 
 def _candidate(problem: Problem, name: str, options: Options, target: Target) -> Candidate:
+    """The algorithm's first configuration that meets the options, or else its nearest miss."""
+    misses = []
     try:
-        solution, declined = _best_fit(problem, name, options, target), None
-    except _Unfit as unfit:
-        solution, declined = unfit.nearest, str(unfit)
+        for solution in solutions(problem, name, options, target):
+            if _fits(solution, options):
+                return Candidate(name, solution.attributes, solution.workspace_bytes, None)
+            misses.append((_attribute_faults(problem, solution.attributes, options), solution))
     except Declined as reason:
         return Candidate(name, frozenset(), 0, str(reason))
-    return Candidate(name, solution.attributes, solution.workspace_bytes, declined)
+    faults, nearest = min(misses, key=lambda miss: (len(miss[0]), miss[1].workspace_bytes))
+    too_large = f"it needs a workspace of {nearest.workspace_bytes} bytes, over the limit of {options.workspace_limit}"
+    return Candidate(name, nearest.attributes, nearest.workspace_bytes, " and ".join(faults) or too_large)
 
 
-def _no_algorithm(problem: Problem, considered: list[str], options: Options, target: Target) -> NoAlgorithmError:
+def _no_algorithm(problem: Problem, options: Options, target: Target) -> NoAlgorithmError:
     lines, workspaces = [f"no algorithm for '{problem}' under {options}:"], []
-    for name in catalogue.algorithms_for(problem):
-        try:
-            _best_fit(problem, name, options, target)
-        except Declined as reason:
-            lines.append(f"  {name}: {reason}")
-            if isinstance(reason, _Unfit) and reason.needs_only_workspace and name in considered:
-                workspaces.append(reason.nearest.workspace_bytes)
-        else:
-            lines.append(f"  {name}: it would run if named, with algorithm={name!r}")
+    for name, attributes, workspace_bytes, declined in candidates(problem, options, target):
+        lines.append(f"  {name}: {declined or f'it would run if named, with algorithm={name!r}'}")
+        if (
+            workspace_bytes
+            and name in _eligible(problem, options)
+            and not _attribute_faults(problem, attributes, options)
+        ):
+            workspaces.append(workspace_bytes)
     if workspaces:
         lines.append(f"The least workspace that would do is {min(workspaces)} bytes.")
     return NoAlgorithmError("\n".join(lines), min(workspaces, default=None))
