@@ -1,0 +1,187 @@
+"""Backward-filter with positions in the lanes: each weight is a dot product of a box of dy with a shifted patch of x.
+
+A task sums some weights over one part of the boxes. The parts are added in order afterwards.
+"""
+
+import math
+
+import numpy as np
+
+from tapwise.backends.conv import oriented
+from tapwise.backends.cpu import simd
+from tapwise.backends.cpu.conv.direct.boxes import LINE_WORDS, corner_of
+from tapwise.backends.cpu.conv.direct.buffers import Buffers, Channels, own_buffers
+from tapwise.backends.cpu.conv.direct.division import ROWS, Division, Layer
+from tapwise.backends.cpu.conv.direct.staging import SPAN_WORDS, locate, stage
+from tapwise.backends.cpu.conv.images import Image
+from tapwise.backends.cpu.launch import Constant, launch, worker_count
+from tapwise.backends.cpu.storage import Table, entries
+from tapwise.backends.schedule import Schedule, View
+from tapwise.problems.conv import ConvBackwardFilter
+
+TASKS_PER_THREAD = 8  # so that a thread that falls behind delays the call by little
+PARTS_BYTES = 1 << 20  # of partial sums for each thread, beyond those that keep all threads busy
+FOLDED = 4096  # sums that one task adds up over the parts
+
+
+def part_count(schedule: Schedule, layer: Layer, shares: int, pieces: int) -> int:
+    """Into how many parts to divide `pieces` of the positions, if `shares` tasks already divide the weights."""
+    workers = worker_count(schedule.target, shares * pieces, layer.work)
+    affordable = PARTS_BYTES * workers // (math.prod(layer.sizes.w_shape) * layer.itemsize)
+    most = min(pieces, max(-(-workers // shares), min(affordable, -(-TASKS_PER_THREAD * workers // shares))))
+    return min(range(most, most // 2, -1), key=lambda parts: -(-parts * shares // workers) * -(-pieces // parts))
+
+
+def add_fold(schedule: Schedule, layer: Layer, partials: View) -> None:
+    """Adds all parts, which make the first axis, to the first one."""
+    parts, size = partials.spec.shape[0], partials.spec.strides[0]
+    if parts > 1:
+        tasks, lanes = -(-size // FOLDED), Constant(layer.lanes)
+        launch(schedule, _fold, tasks, partials.spec.nbytes, partials=partials, parts=parts, size=size, LANES=lanes)
+
+
+@simd.routine
+def _fold(task, worker, partials, parts, size, LANES):
+    for index in range(task * FOLDED, simd.minimum(size, (task + 1) * FOLDED), LANES):
+        total = simd.load(partials, index, LANES)
+        for part in range(1, parts):
+            total += simd.load(partials, part * size + index, LANES)
+        simd.store(partials, index, total)
+
+
+def add_filter(schedule: Schedule, problem: ConvBackwardFilter, division: Division) -> None:
+    layer = Layer.of(problem, schedule.target)
+    boxes, channels, taps = layer.boxes(division.box), Channels.of(layer, division), layer.sizes.window.taps
+    shares = channels.bundles * channels.chunks * channels.strips
+    parts = part_count(schedule, layer, shares, boxes.count)
+    workers = worker_count(schedule.target, parts * shares, layer.work)
+    buffers = Buffers.create(schedule, layer, boxes, division, workers, 1)
+    # Four outputs are innermost, as they come out of a register tile.
+    quads, depth = -(-channels.outputs // ROWS), channels.inputs * taps
+    size = channels.groups * quads * depth * ROWS
+    partials = schedule.scratch((parts, size + -size % layer.lanes), layer.dtype)
+    launch(
+        *(schedule, _filter, parts * shares, layer.work),
+        x=Image.of(layer.x_view(schedule["x"])),
+        dy=Image.of(layer.y_view(schedule["dy"])),
+        partials=partials,
+        part_size=partials.spec.shape[1],
+        parts=parts,
+        offsets=Table(np.add.outer(np.arange(division.inputs) * buffers.inputs.pitch, boxes.tap_offsets())),
+        taps=taps,
+        grid=boxes.grid,
+        channels=channels,
+        buffers=buffers,
+        widths=layer.widths,
+    )
+    add_fold(schedule, layer, partials)
+    dw = layer.w_view(oriented(schedule["dw"], problem))
+    weights = dw.spec.shape[1:]
+    dw = dw.reshape(channels.groups, channels.outputs, *weights)
+    sums = partials.narrow(0, 0, 1).narrow(1, 0, size).reshape(channels.groups, quads, *weights, ROWS)
+    sums = sums.permute(0, 1, 6, 2, 3, 4, 5)
+    whole, rest = divmod(channels.outputs, ROWS)
+    for first, count, used in ((0, whole, ROWS), (whole, 1, rest)):
+        if count and used:
+            source = sums.narrow(1, first, count).narrow(2, 0, used)
+            schedule.copy(source, dw.narrow(1, first * ROWS, count * used).reshape(*source.spec.shape), problem.blend)
+
+
+@simd.routine
+def _filter(task, worker, x, dy, partials, part_size, parts, offsets, taps, grid, channels, buffers, widths):
+    shares = channels.bundles * channels.chunks * channels.strips
+    part, share = task // shares, task % shares
+    first_group = share // channels.strips // channels.chunks * channels.bundle
+    first_input = share // channels.strips % channels.chunks * channels.chunk
+    first_output = share % channels.strips * channels.strip
+    groups = simd.minimum(channels.bundle, channels.groups - first_group)
+    inputs = simd.minimum(channels.chunk, channels.inputs - first_input)
+    outputs = simd.minimum(channels.strip, channels.outputs - first_output)
+    patch, box, spans, box_spans = own_buffers(buffers, worker)
+    boxes = grid.counts[0] * grid.counts[1] * grid.counts[2] * grid.counts[3]
+    quads, first_box = (channels.outputs + ROWS - 1) // ROWS, boxes * part // parts
+
+    for index in range(first_box, boxes * (part + 1) // parts):
+        corner = corner_of(grid, index)
+        locate(spans, buffers.inputs, x, corner)
+        locate(box_spans, buffers.outputs, dy, corner)
+        stage(patch, buffers.inputs, spans, x, first_group * channels.inputs + first_input, groups * inputs, widths)
+        stage(
+            box, buffers.outputs, box_spans, dy, first_group * channels.outputs + first_output, groups * outputs, widths
+        )
+        for group in range(groups):
+            for output in range(0, outputs, ROWS):
+                quad = (first_group + group) * quads + (first_output + output) // ROWS
+                _correlate(
+                    partials + (part * part_size + (quad * channels.inputs + first_input) * taps * ROWS),
+                    box + (group * outputs + output) * buffers.outputs.pitch,
+                    outputs - output,
+                    patch + group * inputs * buffers.inputs.pitch,
+                    entries(offsets),
+                    inputs * taps,
+                    index > first_box,
+                    box_spans,
+                    buffers,
+                    widths,
+                )
+
+
+@simd.outlined
+def _correlate(partials, box, outputs, patch, offsets, depth, adds, spans, buffers, widths):
+    """Up to four outputs' weights. `offsets` has the place in the patch of each of `depth` inputs and taps."""
+    VECTORS, starts, pitch = widths.VECTORS, entries(buffers.starts), buffers.outputs.pitch
+    for first in range(0, depth, VECTORS):
+        sources = simd.local(patch, VECTORS)
+        for j in simd.unrolled(VECTORS):
+            sources[j] = patch + offsets[simd.minimum(first + j, depth - 1)]
+        totals = simd.local(simd.zeros(box, ROWS), VECTORS)
+        if outputs >= ROWS:
+            _dots(totals, box, pitch, outputs, sources, starts, buffers.vectors, simd.known(ROWS), widths)
+        elif outputs > 1:
+            _dots(totals, box, pitch, outputs, sources, starts, buffers.vectors, simd.known(3), widths)
+        else:
+            _dots(totals, box, pitch, outputs, sources, starts, buffers.vectors, simd.known(1), widths)
+        for j in simd.unrolled(VECTORS):
+            if first + j < depth:
+                total = totals[j]
+                if simd.any_lane(total != total):
+                    total = _exact_dots(box, outputs, sources[j], starts, buffers.outputs, spans, widths.LANES)
+                at = (first + j) * ROWS
+                simd.store(partials, at, total + simd.load(partials, at, ROWS) if adds else total)
+
+
+@simd.routine
+def _dots(totals, box, pitch, outputs, sources, starts, vectors, HEIGHT, widths):
+    LANES, VECTORS = widths.LANES, widths.VECTORS
+    zero = simd.zeros(box, LANES)
+    sums, values, rows = simd.local(zero, HEIGHT, VECTORS), simd.local(zero, VECTORS), simd.local(box, HEIGHT)
+    for i in simd.unrolled(HEIGHT):
+        rows[i] = box + simd.minimum(i, outputs - 1) * pitch
+    for vector in range(vectors):
+        for j in simd.unrolled(VECTORS):
+            values[j] = simd.load(sources[j], starts[vector], LANES)
+        for i in simd.unrolled(HEIGHT):
+            gradient = simd.load(rows[i], vector * LANES, LANES)
+            for j in simd.unrolled(VECTORS):
+                sums[i * VECTORS + j] = simd.fma(gradient, values[j], sums[i * VECTORS + j])
+    for j in simd.unrolled(VECTORS):
+        column = simd.local(zero, ROWS)
+        for i in simd.unrolled(HEIGHT):
+            column[i] = sums[i * VECTORS + j]
+        totals[j] = simd.totals(column, simd.known(ROWS))
+
+
+@simd.outlined
+def _exact_dots(box, outputs, source, starts, lines, spans, LANES):
+    """Leaves out the lanes between rows, where a zero of dy makes NaN of an infinite x that is not in the window."""
+    totals = simd.zeros(box, ROWS)
+    for output in range(simd.minimum(outputs, ROWS)):
+        sums = simd.zeros(box, LANES)
+        for index in range(lines.count):
+            place, columns = entries(lines.table)[index * LINE_WORDS + 4], spans[index * SPAN_WORDS + 2]
+            gradients, values = box + (output * lines.pitch + place), source + (starts[place // LANES] + place % LANES)
+            for column in range(0, columns, LANES):
+                left = columns - column
+                sums = simd.fma(simd.load(gradients, column, LANES, left), simd.load(values, column, LANES, left), sums)
+        totals = simd.select(simd.iota(ROWS) == output, simd.total(sums), totals)
+    return totals
