@@ -18,14 +18,15 @@ from tapwise.backends.cpu.deform import sampler as sampling
 from tapwise.backends.cpu.deform.division import Division, divisions
 from tapwise.backends.cpu.deform.layout import Layout, clear, group_channels
 from tapwise.backends.cpu.deform.sampler import Field, field_at
-from tapwise.backends.cpu.deform.tiles import move_tile, store_some
-from tapwise.backends.cpu.launch import Constant, launch, worker_count
+from tapwise.backends.cpu.deform.tiles import load_some, move_tile, store_some
+from tapwise.backends.cpu.launch import launch, worker_count
 from tapwise.backends.cpu.product import Matrix, Tile, multiply
 from tapwise.backends.schedule import Schedule, View
 from tapwise.problems.deform import DeformConvBackward
 
 TILE_VECTORS = 3  # divides the columns of a 3×3 kernel
 SUM_CHUNK = 1 << 14  # elements that one task sums
+SUM_LANES = 16
 
 
 class _Weights(NamedTuple):
@@ -55,10 +56,12 @@ class _Buffers(NamedTuple):
     rows: int
 
 
-class _Tile(NamedTuple):
+class _Place(NamedTuple):
+    """A tile of positions."""
+
     image: int
     first: int
-    count: int
+    positions: int
     copy: int  # of the weight gradients
     adds: bool  # to them, as an earlier tile has written them
 
@@ -197,11 +200,11 @@ def _buffers(schedule: Schedule, layout: Layout, workers: int, division: Divisio
 @simd.routine
 def _sum(task, worker, total, copies, count, size):
     stop = simd.minimum((task + 1) * SUM_CHUNK, size)
-    for at in range(task * SUM_CHUNK, stop, 16):
-        sums = simd.load(copies, at, 16, stop - at)
+    for at in range(task * SUM_CHUNK, stop, SUM_LANES):
+        sums = load_some(copies, at, stop - at, simd.known(SUM_LANES))
         for copy in range(1, count):
-            sums += simd.load(copies, copy * size + at, 16, stop - at)
-        store_some(total, at, sums, stop - at, 16)
+            sums += load_some(copies, copy * size + at, stop - at, simd.known(SUM_LANES))
+        store_some(total, at, sums, stop - at, simd.known(SUM_LANES))
 
 
 @simd.routine
@@ -245,7 +248,7 @@ def _backward(
             clear(dx + first_slab * sampler.plane, division.share_slabs * sampler.plane)
         for index in range(tiles * replica // division.replicas, tiles * (replica + 1) // division.replicas):
             first = index * division.positions
-            place = _Tile(image, first, simd.minimum(division.positions, sampler.positions - first), copy, adds)
+            place = _Place(image, first, simd.minimum(division.positions, sampler.positions - first), copy, adds)
             _tile(
                 place,
                 first_slab,
@@ -268,7 +271,7 @@ def _backward(
 
 @simd.routine
 def _tile(place, first_slab, dy, x, field, dx, dfield, weights, table, own, division, wanted, counts, sampler, tile):
-    count, last_slab = place.count, first_slab + division.share_slabs
+    count, last_slab = place.positions, first_slab + division.share_slabs
     width, slab_width = tile.VECTORS * tile.LANES, sampler.VECTORS * sampler.WIDTH
     element = tile.LANES if tile.BUNDLED else 1
     blocks, outputs = counts.slabs // counts.block_slabs, counts.outputs // element
@@ -297,16 +300,12 @@ def _tile(place, first_slab, dy, x, field, dx, dfield, weights, table, own, divi
             columns = Matrix(own.columns + member * slab_width, weights.pitch, counts.block_slabs * slab_width)
             if within == 0:
                 sampling.locate(table, offsets, count, sampler)
-            if wanted.dx:
-                sampling.scatter(dx + slab * sampler.plane, columns, table, count, sampler)
-            if wanted.dfield:
-                sampling.correlate(own.dweights, columns, x + slab * sampler.plane, table, count, within > 0, sampler)
-                if within == summed_slabs - 1:
-                    copy = slab % counts.offset_slabs // summed_slabs * division.images * counts.offset_groups
-                    gradients = field_at(dfield, copy + offset_group, place.first, sampler)
-                    sampling.differentiate(gradients, offsets, own.dweights, table.pitch, count, sampler)
-            if wanted.dw:
-                sampling.gather(columns, x + slab * sampler.plane, table, count, sampler)
+            at = slab * sampler.plane
+            sampling.backtrack(columns, x + at, dx + at, own.dweights, within > 0, table, count, wanted, sampler)
+            if wanted.dfield and within == summed_slabs - 1:
+                copy = slab % counts.offset_slabs // summed_slabs * division.images * counts.offset_groups
+                gradients = field_at(dfield, copy + offset_group, place.first, sampler)
+                sampling.differentiate(gradients, offsets, own.dweights, table.pitch, count, sampler)
 
         if wanted.dw:
             dw = weights.dw + (place.copy * blocks + block) * outputs * weights.pitch

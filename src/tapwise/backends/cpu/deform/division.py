@@ -13,10 +13,12 @@ from tapwise.backends.algorithm import Target
 from tapwise.backends.cpu.deform.layout import FLOPS_PER_BYTE, TILE_STEP, Layout
 from tapwise.problems.deform import DeformConvBackward
 
-#: Copies may take this much memory, or as much as the matrix of samples that the textbook method would store.
-COPIES_BYTES = 64 << 20
-#: What a byte of a copy costs to clear, write and sum, against a byte that `Layout.work` counts, which is in cache.
-COPY_COST = 12
+#: Copies may take this much for each thread, or as much as the matrix of samples that the textbook method stores.
+COPIES_BYTES = 8 << 20
+#: The part of a task's time by which the last thread is expected to finish late, as cores differ in speed and load.
+LATENESS = 0.1
+#: A byte of a copy is cleared, written and summed, at an estimated 2 bytes a cycle; `Layout.work` counts 4 a cycle.
+COPY_COST = 6
 
 
 class Division(NamedTuple):
@@ -42,7 +44,7 @@ class Division(NamedTuple):
 def divisions(problem: DeformConvBackward, layout: Layout, target: Target) -> list[Division]:
     """The fastest by a model of time, then the fastest that needs no copies."""
     images = layout.chunk_images(target)
-    limit = max(COPIES_BYTES, layout.sizes.window.taps * images * layout.image_bytes)
+    limit = max(COPIES_BYTES * target.workers, layout.sizes.window.taps * images * layout.image_bytes)
     best = (d for d in _candidates(layout, images, target) if _copied_bytes(problem, layout, d) <= limit)
     frugal = (d._replace(positions=TILE_STEP) for d in _candidates(layout, 1, target))
     frugal = (d for d in frugal if _copied_bytes(problem, layout, d) == 0)
@@ -86,4 +88,6 @@ def _time(problem: DeformConvBackward, layout: Layout, division: Division, targe
     )
     shares = ((tasks, target.workers), (division.images, division.image_parts), (tiles, division.replicas))
     unevenness = math.prod(-(-items // parts) * parts / items for items, parts in shares)
-    return work * unevenness + COPY_COST * _copied_bytes(problem, layout, division)
+    return work * (unevenness + LATENESS * (target.workers - 1) / tasks) + COPY_COST * _copied_bytes(
+        problem, layout, division
+    )

@@ -1,5 +1,6 @@
 """How both passes divide the channels, and the staging that follows from it."""
 
+import functools
 import math
 from collections.abc import Iterator
 from dataclasses import dataclass
@@ -11,12 +12,12 @@ from tapwise.backends.cpu.deform.sampler import BORDER, Field, Sampler, Table, b
 from tapwise.backends.cpu.deform.tiles import Activations, Channels
 from tapwise.backends.cpu.isa import Isa, isa_of
 from tapwise.backends.cpu.launch import launch
+from tapwise.backends.cpu.storage import CACHE_LINE
 from tapwise.backends.schedule import Schedule, View
 from tapwise.problems import dtypes
 from tapwise.problems.deform import DeformConv, DeformConvBackward, DeformSizes
 from tapwise.problems.spec import Spec, channels_last
 
-CACHE_LINE = 64
 BLOCK_COLUMNS = 288  # 32 channels of a 3×3 kernel: deep enough to hide the product's visits to its sums
 TILE_BYTES = 112 << 10  # of columns for a thread, so that they stay in a level-2 cache beside the sums and the image
 TILE_STEP = 48  # positions; a multiple of every register tile's rows and of every vector's lanes
@@ -81,7 +82,7 @@ class Layout:
     def outputs(self) -> int:
         return self.sizes.group_outputs * self.bundle
 
-    @property
+    @functools.cached_property
     def sampler(self) -> Sampler:
         return Sampler.create(self.sizes.window, self.slab, self.isa.lanes(self.dtype), self.dtype)
 
@@ -106,7 +107,7 @@ class Layout:
 
     def tile_positions(self, block_slabs: int) -> int:
         """The most that a tile should hold. Few columns make long tiles, whose offsets stream better."""
-        table = self.sizes.window.taps * (2**self.sizes.window.rank + 1)
+        table: int = self.sizes.window.taps * (2**self.sizes.window.rank + 1)
         fitting = TILE_BYTES // self.itemsize // max(self.columns(block_slabs), 2 * table, self.outputs // 2)
         return min(max(fitting // TILE_STEP, 1), 8) * TILE_STEP
 

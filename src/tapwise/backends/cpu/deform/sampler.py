@@ -11,12 +11,13 @@ from typing import Any, NamedTuple
 import numpy as np
 
 from tapwise.backends.cpu import simd
-from tapwise.backends.cpu.deform.tiles import store_some
+from tapwise.backends.cpu.deform.tiles import load_some, store_some
 from tapwise.backends.cpu.launch import Constant
 from tapwise.problems.spec import dense_strides
 from tapwise.problems.window import Window
 
 BORDER = 2  # pixels on each side: both corners of a sample that misses the image
+RUN = 16  # positions taken through all taps together: their pixels and columns stay in the level-1 cache
 
 
 class Axis(NamedTuple):
@@ -30,7 +31,7 @@ class Axis(NamedTuple):
 
 
 class Sampler(NamedTuple):
-    """The geometry. A slab's pixel is `VECTORS` vectors of `WIDTH` channels; tables are made `LANES` samples at a time."""
+    """The geometry, and the shape of the vectors. Capitals are constants."""
 
     axes: tuple[Axis, ...]
     taps: int
@@ -39,10 +40,10 @@ class Sampler(NamedTuple):
     reach: Any  # any longer offset misses the image, and this one fits the index type
     RANK: Any
     CORNERS: Any
-    VECTORS: Any
-    WIDTH: Any
-    LANES: Any
-    SLOPE_LANES: Any
+    VECTORS: Any  # in a slab's pixel
+    WIDTH: Any  # channels in each of those
+    LANES: Any  # samples located at a time
+    CORNER_LANES: Any  # their corners
 
     @classmethod
     def create(cls, window: Window, slab: int, lanes: int, dtype: str) -> "Sampler":
@@ -122,8 +123,8 @@ def place_tile(table, first, count, sampler):
 def _split(field, tap, number, position, count, sampler):
     """The whole and fractional parts of offsets along axis `number`. NaN has a NaN fraction, and misses the image."""
     at = (tap * sampler.RANK + number) * sampler.positions + position
-    offset = simd.load(field.offset, at, sampler.LANES, count - position)
-    simd.prefetch(field.offset, at + sampler.taps * sampler.RANK * sampler.positions)
+    offset = load_some(field.offset, at, count - position, sampler.LANES)
+    simd.prefetch(field.offset, at + sampler.taps * sampler.RANK * sampler.positions)  # the next group's
     offset = simd.maximum(-sampler.reach, simd.minimum(sampler.reach, offset))
     whole = simd.floor(offset)
     return simd.maximum(whole, -sampler.reach), offset - whole
@@ -133,7 +134,7 @@ def _split(field, tap, number, position, count, sampler):
 def _modulation(field, tap, position, count, sampler):
     if field.has_mask:
         simd.prefetch(field.mask, (tap + sampler.taps) * sampler.positions + position)
-        return simd.load(field.mask, tap * sampler.positions + position, sampler.LANES, count - position)
+        return load_some(field.mask, tap * sampler.positions + position, count - position, sampler.LANES)
     return simd.zeros(field.mask, sampler.LANES) + 1
 
 
@@ -164,73 +165,77 @@ def locate(table, field, count, sampler):
 
 
 @simd.routine
-def _corner(index, corner, sampler):
-    """Where a corner of the sample at `index` lies."""
-    at = index + (corner >> sampler.RANK - 1) * sampler.VECTORS * sampler.WIDTH
+def _corner(corner, sampler):
+    """How far a corner lies from the first."""
+    distance = (corner >> sampler.RANK - 1) * sampler.VECTORS * sampler.WIDTH
     for number in simd.unrolled(sampler.RANK - 1):
-        at += (corner >> number & 1) * sampler.axes[number].step
-    return at
+        distance += (corner >> number & 1) * sampler.axes[number].step
+    return distance
 
 
 @simd.routine
-def _weights(table, tap, position, sampler, weights):
+def _look_up(table, tap, position, sampler, weights):
+    """Returns a sample's index, and fills the local array `weights`."""
     for corner in simd.unrolled(sampler.CORNERS):
         weight = table.weights[(tap * sampler.CORNERS + corner) * table.pitch + position]
         weights[corner] = simd.splat(weight, sampler.WIDTH)
+    return table.indices[tap * table.pitch + position]
+
+
+@simd.routine
+def _interpolate(slab, at, weights, sampler):
+    sample = weights[0] * simd.load(slab, at, sampler.WIDTH)
+    for earlier in simd.unrolled(sampler.CORNERS - 1):
+        value = simd.load(slab + _corner(earlier + 1, sampler), at, sampler.WIDTH)
+        sample = simd.fma(weights[earlier + 1], value, sample)
+    return sample
 
 
 @simd.outlined
 def gather(columns, slab, table, count, sampler):
     """Writes a slab's samples to `columns`, a `Matrix` with a row for each position and a step for each tap."""
     weights = simd.local(simd.zeros(slab, sampler.WIDTH), sampler.CORNERS)
-    for position in range(count):
+    for start in range(0, count, RUN):
         for tap in range(sampler.taps):
-            index = table.indices[tap * table.pitch + position]
-            _weights(table, tap, position, sampler, weights)
-            for vector in simd.unrolled(sampler.VECTORS):
-                channel = vector * sampler.WIDTH
-                sample = weights[0] * simd.load(slab, index + channel, sampler.WIDTH)
-                for earlier in simd.unrolled(sampler.CORNERS - 1):
-                    value = simd.load(slab, _corner(index, earlier + 1, sampler) + channel, sampler.WIDTH)
-                    sample = simd.fma(weights[earlier + 1], value, sample)
-                simd.store(columns.start, position * columns.row + tap * columns.step + channel, sample)
+            for position in range(start, simd.minimum(start + RUN, count)):
+                index = _look_up(table, tap, position, sampler, weights)
+                for vector in simd.unrolled(sampler.VECTORS):
+                    channel = vector * sampler.WIDTH
+                    sample = _interpolate(slab, index + channel, weights, sampler)
+                    simd.store(columns.start, position * columns.row + tap * columns.step + channel, sample)
 
 
 @simd.outlined
-def scatter(dslab, dcolumns, table, count, sampler):
-    """The transpose of `gather`: adds the samples' gradients to their corners."""
-    weights = simd.local(simd.zeros(dslab, sampler.WIDTH), sampler.CORNERS)
-    for position in range(count):
-        for tap in range(sampler.taps):
-            index = table.indices[tap * table.pitch + position]
-            _weights(table, tap, position, sampler, weights)
-            for vector in simd.unrolled(sampler.VECTORS):
-                channel = vector * sampler.WIDTH
-                dsample = simd.load(
-                    dcolumns.start, position * dcolumns.row + tap * dcolumns.step + channel, sampler.WIDTH
-                )
-                for corner in simd.unrolled(sampler.CORNERS):
-                    at = _corner(index, corner, sampler) + channel
-                    simd.store(dslab, at, simd.fma(weights[corner], dsample, simd.load(dslab, at, sampler.WIDTH)))
+def backtrack(columns, slab, dslab, dweights, adds, table, count, wanted, sampler):
+    """Takes the samples' gradients from `columns`, and does with them what is `wanted`, in one visit to each corner.
 
-
-@simd.outlined
-def correlate(dweights, dcolumns, slab, table, count, adds, sampler):
-    """The gradients of the table's weights, as [tap, position, corner]: each corner's value times its sample's gradient."""
-    for position in range(count):
+    dx: they are added to their corners in `dslab`. dw: the samples replace them. dfield: `dweights`, which is
+    [tap, position, corner], gets the gradients of the table's weights, or is added to.
+    """
+    weights = simd.local(simd.zeros(slab, sampler.WIDTH), sampler.CORNERS)
+    for start in range(0, count, RUN):
         for tap in range(sampler.taps):
-            index = table.indices[tap * table.pitch + position]
-            sums = simd.local(simd.zeros(slab, sampler.WIDTH), sampler.CORNERS)
-            for vector in simd.unrolled(sampler.VECTORS):
-                channel = vector * sampler.WIDTH
-                dsample = simd.load(
-                    dcolumns.start, position * dcolumns.row + tap * dcolumns.step + channel, sampler.WIDTH
-                )
-                for corner in simd.unrolled(sampler.CORNERS):
-                    value = simd.load(slab, _corner(index, corner, sampler) + channel, sampler.WIDTH)
-                    sums[corner] = simd.fma(dsample, value, sums[corner])
-            at, totals = (tap * table.pitch + position) * sampler.CORNERS, simd.totals(sums, sampler.CORNERS)
-            simd.store(dweights, at, totals + simd.load(dweights, at, sampler.CORNERS) if adds else totals)
+            for position in range(start, simd.minimum(start + RUN, count)):
+                index = _look_up(table, tap, position, sampler, weights)
+                column = columns.start + (position * columns.row + tap * columns.step)
+                sums = simd.local(simd.zeros(slab, sampler.WIDTH), sampler.CORNERS)
+                for vector in simd.unrolled(sampler.VECTORS):
+                    at = index + vector * sampler.WIDTH
+                    dsample = simd.load(column, vector * sampler.WIDTH, sampler.WIDTH)
+                    if wanted.dfield | wanted.dw:
+                        for corner in simd.unrolled(sampler.CORNERS):
+                            value = simd.load(slab + _corner(corner, sampler), at, sampler.WIDTH)
+                            sums[corner] = simd.fma(dsample, value, sums[corner]) if vector else dsample * value
+                        simd.store(column, vector * sampler.WIDTH, _interpolate(slab, at, weights, sampler))
+                    if wanted.dx:
+                        for corner in simd.unrolled(sampler.CORNERS):
+                            place = dslab + _corner(corner, sampler)
+                            simd.store(
+                                place, at, simd.fma(weights[corner], dsample, simd.load(place, at, sampler.WIDTH))
+                            )
+                if wanted.dfield:
+                    at, totals = (tap * table.pitch + position) * sampler.CORNERS, simd.totals(sums, sampler.CORNERS)
+                    simd.store(dweights, at, totals + simd.load(dweights, at, sampler.CORNERS) if adds else totals)
 
 
 @simd.outlined
@@ -241,7 +246,7 @@ def differentiate(dfield, field, dweights, pitch, count, sampler):
     """
     for tap in range(sampler.taps):
         for position in range(0, count, sampler.LANES):
-            interleaved = simd.load(dweights, (tap * pitch + position) * sampler.CORNERS, sampler.SLOPE_LANES)
+            interleaved = simd.load(dweights, (tap * pitch + position) * sampler.CORNERS, sampler.CORNER_LANES)
             mask = _modulation(field, tap, position, count, sampler)
             fractions = simd.local(mask, sampler.RANK)
             for number in simd.unrolled(sampler.RANK):

@@ -24,6 +24,12 @@ class Channels(NamedTuple):
 
 
 @simd.routine
+def load_some(pointer, index, count, LANES):
+    """A masked load only where it is needed, as NEON has none and goes lane by lane."""
+    return simd.load(pointer, index, LANES) if count >= LANES else simd.load(pointer, index, LANES, count)
+
+
+@simd.routine
 def store_some(pointer, index, vector, count, LANES):
     """A masked store only where it is needed, as AMD's processors take many times longer over one."""
     if count >= LANES:
@@ -45,7 +51,7 @@ def move_tile(tile, pitch, array, image, first, count, channels, LANES, TO_ARRAY
                 if TO_ARRAY:
                     store_some(lines, in_array, simd.load(tile, in_tile, LANES), used, LANES)
                 else:
-                    simd.store(tile, in_tile, simd.load(lines, in_array, LANES, used))
+                    simd.store(tile, in_tile, load_some(lines, in_array, used, LANES))
         else:
             for position in range(0, count, LANES):
                 _turn(
@@ -67,7 +73,7 @@ def _turn(tile, pitch, lines, line_step, channels, positions, LANES, TO_ARRAY):
         if TO_ARRAY:
             square[i] = simd.load(tile, i * pitch, LANES)
         elif i < channels:
-            square[i] = simd.load(lines, i * line_step, LANES, positions)
+            square[i] = load_some(lines, i * line_step, positions, LANES)
     simd.transpose(square)
     for i in simd.unrolled(LANES):
         if not TO_ARRAY:

@@ -67,6 +67,8 @@ def total(typingctx, vector):
 def totals(typingctx, vectors, count):
     """The sum of each of the first `count` vectors of a local array, as one vector. Both sizes are powers of two."""
     size, item = value_of(count), vectors.item
+    if size is None:
+        return None
 
     def generate(context, builder, signature, arguments):
         def added(first, second, lanes, distance):
@@ -93,6 +95,8 @@ def totals(typingctx, vectors, count):
 def every(typingctx, vector, step, first):
     """Lanes `first`, `first + step`, ... of `vector`. LLVM must be able to fold `first` to a constant."""
     stride = value_of(step)
+    if stride is None:
+        return None
 
     def generate(context, builder, signature, arguments):
         picked = None
