@@ -83,6 +83,15 @@ def train(model: nn.Module, images: Tensor, labels: Tensor, steps: int) -> tuple
     return losses, statistics.median(seconds[1:])  # the first step compiles or loads kernels
 
 
+def pretrained(weights: Path | None, device: str) -> tuple[nn.Module, Tensor]:
+    """The network, and a batch of the photographs as it takes them."""
+    source = {"file": str(weights)} if weights else None
+    model = timm.create_model(MODEL, pretrained=True, pretrained_cfg_overlay=source).eval().to(device)
+    prepare = create_transform(**resolve_model_data_config(model))
+    photographs = torch.stack([prepare(Image.fromarray(getattr(skimage.data, name)())) for name in PHOTOGRAPHS])
+    return model, photographs.to(device)
+
+
 def main(
     weights: Annotated[
         Path | None, typer.Option(exists=True, dir_okay=False, help=f"A local file of timm/{MODEL}'s weights.")
@@ -93,11 +102,7 @@ def main(
     device = "cuda" if torch.cuda.is_available() else "cpu"
     batch = batch or (64 if device == "cuda" else len(PHOTOGRAPHS))
     torch.backends.cudnn.allow_tf32 = False  # so that the plain network is as exact as the deformable one
-    source = {"file": str(weights)} if weights else None
-    plain = timm.create_model(MODEL, pretrained=True, pretrained_cfg_overlay=source).eval().to(device)
-    prepare = create_transform(**resolve_model_data_config(plain))
-    photographs = torch.stack([prepare(Image.fromarray(getattr(skimage.data, name)())) for name in PHOTOGRAPHS])
-    photographs = photographs.to(device)
+    plain, photographs = pretrained(weights, device)
 
     print(f"{MODEL} on {device}, classifying scikit-image's cat (the first run compiles kernels):")
     compare_top_five(plain, photographs[0])

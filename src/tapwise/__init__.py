@@ -5,6 +5,7 @@ from tapwise.engine.options import configure, options
 from tapwise.errors import ArgumentError, Error, NoAlgorithmError
 from tapwise.ops.activation import activation, activation_backward
 from tapwise.ops.binary import binary
+from tapwise.ops.conv import conv, conv_backward_data, conv_backward_filter, conv_transpose
 from tapwise.ops.deform import deform_conv, deform_conv_backward_data, deform_conv_backward_filter
 from tapwise.ops.lrn import lrn, lrn_backward
 from tapwise.ops.planning import Plan, algorithms, plan
@@ -27,6 +28,10 @@ __all__ = [
     "algorithms",
     "binary",
     "configure",
+    "conv",
+    "conv_backward_data",
+    "conv_backward_filter",
+    "conv_transpose",
     "deform_conv",
     "deform_conv_backward_data",
     "deform_conv_backward_filter",

@@ -33,13 +33,13 @@ def test_gradcheck_of_every_deformable_input():
     assert torch.autograd.gradcheck(deform, inputs, fast_mode=True, eps=1e-7)
 
 
-@pytest.mark.parametrize("name", ["binary", "permute"])
+@pytest.mark.parametrize("name", ["activation", "binary", "permute"])
 def test_second_derivatives_where_they_exist(name):
     x = randn(*IMAGE, dtype=torch.float64).requires_grad_()
     assert torch.autograd.gradgradcheck(FORWARD_CALLS[name], x, fast_mode=True)
 
 
-@pytest.mark.parametrize("name", ["deform_conv", "lrn", "activation"])
+@pytest.mark.parametrize("name", ["deform_conv", "lrn"])
 def test_other_second_derivatives_raise(name):
     x = randn(*IMAGE).requires_grad_()
     (dx,) = torch.autograd.grad(FORWARD_CALLS[name](x).square().sum(), x, create_graph=True)

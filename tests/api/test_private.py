@@ -61,7 +61,7 @@ def test_the_tf32_switch_whichever_way_it_was_set(setting, tf32):
     try:
         exec(setting)
         assert torch_private.matmul_precision() == torch.backends.cuda.matmul.fp32_precision
-        assert TORCH.switches("matmul").tf32 == tf32 and not TORCH.switches(None).tf32
+        assert TORCH.switches("matmul", "cuda:0").tf32 == tf32 and not TORCH.switches(None, "cuda:0").tf32
         assert TORCH.key((), "matmul") != before or not tf32
     finally:
         torch.set_float32_matmul_precision("highest")

@@ -3,10 +3,11 @@
 import numpy as np
 import torch
 
-from tapwise.arrays.kind import Frame
+from tapwise.arrays.kind import Frame, Switches
 from tapwise.arrays.numpy_kind import NUMPY, byte_strides
 from tapwise.backends import catalogue
-from tapwise.backends.algorithm import Target
+from tapwise.backends.algorithm import VENDOR, Target
+from tapwise.backends.gpu.launch import Launch
 from tapwise.problems.spec import Spec
 from tests.conformance.interpreter import interpret
 
@@ -28,6 +29,11 @@ class Guarded:
     def values(self):
         return self._view(self.memory, self.spec.dtype)
 
+    def tensor(self, memory):
+        """The array within `memory`, which is a tensor of the same bytes."""
+        elements = memory[self.start : len(memory) - GUARD].view(getattr(torch, self.spec.dtype))
+        return elements.as_strided(self.spec.shape, self.spec.strides)
+
     def surroundings_are_intact(self):
         memory, element = self.memory.copy(), f"V{self.spec.itemsize}"
         self._view(memory, element)[...] = np.void(bytes([POISON] * self.spec.itemsize))
@@ -47,13 +53,14 @@ class Cpu:
     is_fast = True  # enough to try more configurations, and to run twice to check determinism
 
     def target(self, case):
-        return Target(workers=3)  # more than one, and dividing nothing evenly
+        return Target(workers=3, switches=Switches(has_vendor=True))  # more than one, and dividing nothing evenly
 
     def skips(self, case):
         return None
 
     def run(self, solution, buffers):
-        arrays = [buffer.values for buffer in buffers]
+        is_vendor = VENDOR in solution.attributes
+        arrays = [buffer.tensor(torch.from_numpy(buffer.memory)) if is_vendor else buffer.values for buffer in buffers]
         frame = Frame([buffer.memory.ctypes.data + buffer.start for buffer in buffers], 0, arrays, NUMPY)
         for step in solution.steps:
             self.run_step(step, frame)
@@ -69,7 +76,7 @@ class Interpreter(Cpu):
     is_fast = False
 
     def target(self, case):
-        return Target(4, "sm_90", 227 * 1024, case.tf32)
+        return Target(4, "sm_90", 227 * 1024, case.tf32, Switches(case.tf32, has_vendor=True))
 
     def skips(self, case):
         if "bfloat16" in case.line:
@@ -77,7 +84,10 @@ class Interpreter(Cpu):
         return "too large for the interpreter" if case.large else None
 
     def run_step(self, step, frame):
-        interpret(step, frame)
+        if isinstance(step, Launch):
+            interpret(step, frame)
+        else:
+            step(frame)
 
 
 class Gpu:
@@ -85,7 +95,7 @@ class Gpu:
     is_fast = True
 
     def target(self, case):
-        return catalogue.target_for("cuda:0", tf32=case.tf32)
+        return catalogue.target_for("cuda:0", tf32=case.tf32)._replace(switches=Switches(case.tf32, has_vendor=True))
 
     def skips(self, case):
         return None
@@ -93,9 +103,12 @@ class Gpu:
     def run(self, solution, buffers):
         copies = [torch.from_numpy(buffer.memory).cuda() for buffer in buffers]
         addresses = [copy.data_ptr() + buffer.start for copy, buffer in zip(copies, buffers, strict=True)]
-        frame = Frame(addresses, torch.cuda.current_stream().cuda_stream, copies, None)
-        for step in solution.steps:
-            step(frame)
+        is_vendor = VENDOR in solution.attributes
+        arrays = [buffer.tensor(copy) if is_vendor else copy for copy, buffer in zip(copies, buffers, strict=True)]
+        frame = Frame(addresses, torch.cuda.current_stream().cuda_stream, arrays, None)
+        with torch.backends.cudnn.flags(enabled=True, allow_tf32=False):  # within the contract either way
+            for step in solution.steps:
+                step(frame)
         for copy, buffer in zip(copies, buffers, strict=True):
             buffer.memory[:] = copy.cpu().numpy()
 

@@ -21,6 +21,7 @@ class Switches(NamedTuple):
     tf32: bool = False
     deterministic: bool = False
     warn_only: bool = False
+    has_vendor: bool = False  # the arrays can be handed to the library's own operators
 
 
 @dataclass(slots=True)
@@ -46,7 +47,7 @@ class Kind(ABC):
 
     @abstractmethod
     def key(self, arrays: Sequence[Array], family: str | None) -> Hashable:
-        """A cheap value that fixes the thread count, `switches(family)` and what `describe` makes of each array.
+        """A cheap value that fixes the thread count, the family's `switches` and what `describe` makes of each array.
 
         Every call makes one, so it checks nothing: on an array that `describe` refuses, it may raise anything.
         """
@@ -73,6 +74,10 @@ class Kind(ABC):
 
         `dtype` is the library's own type, which an opaque `spec.dtype` does not tell.
         """
+
+    def placeholder(self, spec: Spec) -> Array:
+        """An array without memory, at address 0, which a step of `vendor` replaces with its own result."""
+        raise NotImplementedError(f"{self.noun} cannot be handed to a vendor")
 
     @abstractmethod
     def runner(self, steps: Sequence[Step], device: str, new: Mapping[int, Allocator], workspace_bytes: int) -> Runner:
@@ -105,6 +110,10 @@ class Kind(ABC):
         """The type in which the library now wants products of `array`, if not its own."""
         return None
 
-    def switches(self, family: str | None) -> Switches:
+    def autocasted(self, arrays: tuple[Array, ...]) -> tuple[Array, ...]:
+        """The arrays as the library's own convolution would now cast them."""
+        return arrays
+
+    def switches(self, family: str | None, device: str) -> Switches:
         """The library's settings for operators of `family` (see `Problem.switches`)."""
         return Switches()

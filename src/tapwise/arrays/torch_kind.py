@@ -1,6 +1,6 @@
 """PyTorch tensors."""
 
-from collections.abc import Hashable, Mapping, Sequence
+from collections.abc import Callable, Hashable, Mapping, Sequence
 from typing import Any
 
 import numpy as np
@@ -16,6 +16,16 @@ from tapwise.errors import ArgumentError
 from tapwise.problems.spec import ALIGNMENT, Spec, device_name
 
 _AUTOCAST_TYPES = {torch.float16: "float16", torch.bfloat16: "bfloat16"}
+_CAST_TYPES = {torch.float32, *_AUTOCAST_TYPES}
+#: For each family of operators, the flags that its `switches` depend on.
+_FLAGS: dict[str, Callable[[], Hashable]] = {
+    "matmul": torch_private.matmul_precision,
+    "cudnn": lambda: (
+        torch_private.cudnn_precision(),
+        torch_private.onednn_precision(),
+        torch_private.cudnn_is_deterministic(),
+    ),
+}
 
 
 class TorchKind(Kind):
@@ -27,7 +37,7 @@ class TorchKind(Kind):
         key: list[Any] = [
             torch.get_num_threads(),
             torch_private.is_deterministic() and torch.get_deterministic_debug_mode(),
-            family and torch_private.matmul_precision(),
+            family and _FLAGS[family](),
         ]
         for array in arrays:
             if array is None:
@@ -65,6 +75,9 @@ class TorchKind(Kind):
             return tensor
 
         return allocate_on_huge_pages
+
+    def placeholder(self, spec: Spec) -> Array:
+        return torch.empty_strided(spec.shape, spec.strides, device="meta")
 
     def runner(self, steps: Sequence[Step], device: str, new: Mapping[int, Allocator], workspace_bytes: int) -> Runner:
         if device == "cpu":
@@ -121,13 +134,21 @@ class TorchKind(Kind):
             return None
         return _AUTOCAST_TYPES.get(torch.get_autocast_dtype(device_type))
 
-    def switches(self, family: str | None) -> Switches:
+    def autocasted(self, arrays: tuple[Array, ...]) -> tuple[Array, ...]:
+        if not torch_private.any_autocast() or (name := self.autocast(arrays[0])) is None:
+            return arrays
+        dtype = getattr(torch, name)
+        return tuple([a.to(dtype) if isinstance(a, Tensor) and a.dtype in _CAST_TYPES else a for a in arrays])
+
+    def switches(self, family: str | None, device: str) -> Switches:
         deterministic = torch.are_deterministic_algorithms_enabled()
-        return Switches(
-            family == "matmul" and torch_private.matmul_precision() == "tf32",
-            deterministic,
-            deterministic and torch.is_deterministic_algorithms_warn_only_enabled(),
-        )
+        warn_only = deterministic and torch.is_deterministic_algorithms_warn_only_enabled()
+        if family != "cudnn":
+            return Switches(family == "matmul" and torch_private.matmul_precision() == "tf32", deterministic, warn_only)
+        if device == "cpu":
+            return Switches(torch_private.onednn_precision() in ("tf32", "bf16"), deterministic, warn_only, True)
+        deterministic |= torch_private.cudnn_is_deterministic()
+        return Switches(torch_private.cudnn_precision() == "tf32", deterministic, warn_only, True)
 
 
 def _has_memory(tensor: Tensor) -> bool:

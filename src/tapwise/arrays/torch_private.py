@@ -1,7 +1,9 @@
 """Every use of a private part of PyTorch. Each replaces a public call that is too slow to make on every launch."""
 
 import functools
+import operator
 from collections.abc import Callable
+from contextlib import AbstractContextManager
 from typing import Any, TypeVar
 
 import torch
@@ -24,8 +26,29 @@ current_stream: Callable[[int], int] = _cuda_only("_cuda_getCurrentRawStream")
 matmul_precision: Callable[[], str] = functools.partial(_C._get_fp32_precision_getter, "cuda", "matmul")
 #: `torch.are_deterministic_algorithms_enabled()`.
 is_deterministic: Callable[[], bool] = _C._get_deterministic_algorithms
+#: `torch.backends.cudnn.conv.fp32_precision`, likewise, and the same of `torch.backends.mkldnn`.
+cudnn_precision: Callable[[], str] = functools.partial(_C._get_fp32_precision_getter, "cuda", "conv")
+onednn_precision: Callable[[], str] = functools.partial(_C._get_fp32_precision_getter, "mkldnn", "conv")
+#: `torch.backends.cudnn.deterministic`.
+cudnn_is_deterministic: Callable[[], bool] = _C._get_cudnn_deterministic
 #: `torch.is_autocast_enabled(device_type)` for any type of device.
 any_autocast: Callable[[], bool] = _C._is_any_autocast_enabled
+
+_Key = _C.DispatchKey
+_ABOVE_KERNELS = _Key.AutogradFunctionality, _Key.ADInplaceOrView, _Key.AutocastCPU, _Key.AutocastCUDA
+#: A context like `torch.no_grad()` with autocast off, in which no result is tracked as a view.
+plain_dispatch: Callable[[], AbstractContextManager[None]] = functools.partial(
+    _C._ExcludeDispatchKeyGuard, functools.reduce(operator.or_, map(_C.DispatchKeySet, _ABOVE_KERNELS))
+)
+
+
+def convolution_format(x: torch.Tensor, w: torch.Tensor, *settings: Any) -> torch.memory_format:
+    """That of `torch.convolution(x, w, None, *settings)`, found as fake tensors find it: without running it."""
+    backend = _C._select_conv_backend(x, w, None, *settings)
+    if x.ndim == 3:  # PyTorch runs it in 2-D, on a contiguous input
+        x, w = x.new_empty((x.shape[0], x.shape[1], 1, x.shape[2])), w.unsqueeze(2)
+    memory_format: torch.memory_format = _C._conv_determine_backend_memory_format(x, w, backend)
+    return memory_format
 
 
 def allocator(shape: tuple[int, ...], strides: tuple[int, ...], dtype: torch.dtype, on_gpu: bool) -> Callable[[], Any]:

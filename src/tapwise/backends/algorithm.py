@@ -6,6 +6,7 @@ from abc import ABC, abstractmethod
 from collections.abc import Iterable
 from typing import TYPE_CHECKING, Any, Generic, NamedTuple, TypeAlias, TypeVar
 
+from tapwise.arrays.kind import Switches
 from tapwise.problems.problem import Problem
 
 if TYPE_CHECKING:
@@ -34,6 +35,9 @@ class Target(NamedTuple):
     arch: str = "cpu"  # or a GPU's, such as "sm_90" or "gfx942"
     shared_bytes: int = 0  # shared memory that one GPU program may have
     tf32: bool = False  # float32 products may be rounded to TF32
+    # For `vendor`, which can neither change its library's flags nor state its workspace.
+    switches: Switches = Switches()
+    workspace_limit: int | None = None
 
 
 class Declined(Exception):

@@ -6,16 +6,20 @@ import gc
 import math
 import statistics
 from collections.abc import Iterator, Sequence
-from typing import NamedTuple
+from typing import Any, NamedTuple
+
+import numpy as np
 
 import tapwise as tw
 from tapwise.arrays.kind import Array
+from tapwise.backends.algorithm import VENDOR
 from tapwise.bench import machine, memory
 from tapwise.bench.arrays import Fill, Library, Numpy, is_installed, library_for
 from tapwise.bench.results import Entry
 from tapwise.bench.rows import Row
 from tapwise.bench.timing import Call, Runner, clock_for, turns
 from tapwise.bench.workload import FORWARD, STEP, Function, Peer, Unsupported, least_traffic, result_bytes
+from tapwise.engine import options
 from tapwise.problems.spec import Spec
 
 Arrays = dict[str, Array]
@@ -30,10 +34,9 @@ class Settings(NamedTuple):
     workspace_limit: int | None = None
     memory_fraction: float | None = None  # of the first peer's peak
 
-    @property
-    def contestants(self) -> list[str]:
+    def contestants(self, row: Row) -> list[str]:
         """The names of our entries."""
-        names = ["tapwise"]
+        names = ["tapwise", "tapwise on its own kernels"] if _may_use_vendor(row) else ["tapwise"]
         if self.workspace_limit is not None:
             names.append(f"tapwise in {self.workspace_limit:,} bytes of workspace")
         if self.memory_fraction is not None:
@@ -41,12 +44,18 @@ class Settings(NamedTuple):
         return names
 
 
+def _may_use_vendor(row: Row) -> bool:
+    chosen = options.current()
+    is_free = VENDOR not in chosen.require | chosen.exclude and chosen.algorithm is None
+    return row.workload.has_vendor and is_free and library_for(row.problem).is_torch
+
+
 class Contest:
     def __init__(self, row: Row, pass_name: str, settings: Settings) -> None:
         self.row, self.pass_name, self.settings = row, pass_name, settings
         self.problem, self.workload, self.device = row.problem, row.workload, row.problem.device
         self.library, self.clock = library_for(row.problem), clock_for(self.device)
-        self.ours = [Entry(name) for name in settings.contestants]
+        self.ours = [Entry(name) for name in settings.contestants(row)]
         self.peers: list[Entry] = []
         self._runners: dict[Runner, Entry] = {}
         self._expected: Sequence[Array] | None = None
@@ -56,9 +65,18 @@ class Contest:
     def run(self) -> None:
         """Fills in `ours` and `peers`."""
         self._expected = self._oracle()
-        self._enter_all([peer for peer in self.workload.peers if self._is_invited(peer)])
-        self._expected, self._checked = None, []
-        self._time()
+        with self._tuned_vendor():
+            self._enter_all([peer for peer in self.workload.peers if self._is_invited(peer)])
+            self._expected, self._checked = None, []
+            self._time()
+
+    def _tuned_vendor(self) -> contextlib.AbstractContextManager[Any]:
+        """cuDNN at its best, for the peer and for `vendor` alike."""
+        if self.device == "cpu":
+            return contextlib.nullcontext()
+        from torch.backends import cudnn
+
+        return cudnn.flags(enabled=True, benchmark=True, allow_tf32=self.workload.allows_tf32())
 
     def rehearse(self) -> None:
         """Only makes the calls that compile, which leaves their kernels in the caches on disk."""
@@ -114,7 +132,7 @@ class Contest:
         peer, function, scope = self.workload.peers[0], None, contextlib.ExitStack()
         if peer.bind and self._can_run(peer):
             with contextlib.suppress(Unsupported):
-                function = peer.bind(self.problem)
+                function = self.workload.oracle(self.problem)
         with scope:
             if function is None:
                 scope.enter_context(tw.options(algorithm="reference", workspace_limit=None, require=None, exclude=None))
@@ -150,12 +168,15 @@ class Contest:
     def _is_invited(self, peer: Peer) -> bool:
         named = self.settings.peers
         wanted = peer.name in named if named is not None else not (peer.compiles and self.device == "cpu")
-        return wanted and self._can_run(peer)
+        return wanted and peer.applies(self.problem) and self._can_run(peer)
 
     def _enter_all(self, peers: Sequence[Peer]) -> None:
         ours = iter(self.ours)
         with self._blaming(entry := next(ours)):
-            self._enter(entry, self._our_runner(None), weigh=True)
+            self._enter(entry, self._our_runner(), weigh=True)
+        if _may_use_vendor(self.row):
+            with self._blaming(entry := next(ours)):
+                self._enter(entry, self._our_runner(exclude=options.current().exclude | {VENDOR}), weigh=True)
         for peer in peers:
             self.peers.append(entry := Entry(peer.name))
             with self._blaming(entry):
@@ -163,11 +184,11 @@ class Contest:
         if (limit := self.settings.workspace_limit) is not None:
             with self._blaming(entry := next(ours)):
                 entry.workspace_limit = limit
-                self._enter(entry, self._our_runner(limit), weigh=True)
+                self._enter(entry, self._our_runner(workspace_limit=limit), weigh=True)
         if (fraction := self.settings.memory_fraction) is not None:
             with self._blaming(entry := next(ours)):
                 entry.workspace_limit = self._limit_for(fraction)
-                self._enter(entry, self._our_runner(entry.workspace_limit), weigh=True)
+                self._enter(entry, self._our_runner(workspace_limit=entry.workspace_limit), weigh=True)
 
     def _enter(self, entry: Entry, runner: Runner, *, weigh: bool, on_numpy: bool = False) -> None:
         self._check(entry, runner.once(), on_numpy)
@@ -186,15 +207,15 @@ class Contest:
             inputs = [self._cast(arrays, entry.stand_in) for arrays in inputs]
         if peer.on_numpy:
             inputs = [{name: self.library.as_numpy(array) for name, array in arrays.items()} for arrays in inputs]
+        if peer.row_major:
+            inputs = [{name: np.ascontiguousarray(array) for name, array in arrays.items()} for arrays in inputs]
         runner = Runner([self._call(function, arrays) for arrays in inputs])
         self._enter(entry, runner, weigh=peer is self.workload.peers[0], on_numpy=peer.on_numpy)
 
-    def _our_runner(self, workspace_limit: int | None) -> Runner:
+    def _our_runner(self, **changes: Any) -> Runner:
         function = self.workload.ours(self.problem, self.library.is_torch)
         calls = [self._call(function, arrays) for arrays in self._inputs]
-        if workspace_limit is None:
-            return Runner(calls)
-        return Runner(calls, functools.partial(tw.options, workspace_limit=workspace_limit))
+        return Runner(calls, functools.partial(tw.options, **changes))
 
     def _copy_runner(self) -> Runner:
         spec = Spec((math.ceil(least_traffic(self.problem, self.pass_name) / 8),), "float32", device=self.device)
@@ -213,7 +234,7 @@ class Contest:
         limit = max(int(fraction * peak) - result_bytes(self.problem, self.pass_name), 0)
         while True:  # each pass of a step may ask for more
             try:
-                self._our_runner(limit).once()
+                self._our_runner(workspace_limit=limit).once()
                 return limit
             except tw.NoAlgorithmError as refusal:
                 if refusal.least_workspace is None or refusal.least_workspace <= limit:

@@ -42,6 +42,7 @@ class Measurement:
     floor_seconds: float | None = None
     ours: list[Entry] = field(default_factory=list)  # one for each set of options
     peers: list[Entry] = field(default_factory=list)
+    group: str = ""  # such as the memory order
 
     def peer(self, name: str) -> Entry | None:
         return next((peer for peer in self.peers if peer.name == name), None)
@@ -88,6 +89,7 @@ class Section:
 
     suite: str
     operator: str
+    group: str
     dtype: str | None
     pass_name: str
     contestant: str
@@ -117,10 +119,12 @@ class Section:
 
 
 def sections(measurements: Iterable[Measurement]) -> list[Section]:
-    grouped: dict[tuple[str, str, str | None, str, str], list[Line]] = {}
+    grouped: dict[tuple[str, str, str, str | None, str, str], list[Line]] = {}
     for m in measurements:
         for ours in m.ours:
-            grouped.setdefault((m.suite, m.operator, m.dtype, m.pass_name, ours.name), []).append(Line(m, ours))
+            grouped.setdefault((m.suite, m.operator, m.group, m.dtype, m.pass_name, ours.name), []).append(
+                Line(m, ours)
+            )
     return [Section(*key, lines) for key, lines in grouped.items()]
 
 
@@ -139,7 +143,7 @@ class Report:
             return summary._asdict() if summary else None
 
         summaries = [
-            {key: getattr(section, key) for key in ("suite", "operator", "dtype", "pass_name", "contestant")}
+            {key: getattr(section, key) for key in ("suite", "operator", "group", "dtype", "pass_name", "contestant")}
             | {"ratios": {name: plain(section.ratio(name)) for name in section.peer_names}}
             | {"floor_share": plain(section.floor_share), "memory_fraction": plain(section.memory_fraction)}
             for section in sections(self.measurements)

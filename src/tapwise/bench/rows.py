@@ -101,7 +101,7 @@ def _read_line(line: str, suite: str, place: str, device: str, dtypes: Sequence[
 
 def _forward_and_passes(problem: Problem, data: str | None) -> tuple[Problem, tuple[str, ...]]:
     """A backward problem is timed as the step that it is part of."""
-    name = problem.name.removesuffix("_backward")
+    name = problem.name.partition("_backward")[0]
     workload = WORKLOADS[arguments.one_of("the operator to time", name, list(WORKLOADS))]
     if data is not None and data not in workload.data:
         raise ArgumentError(f"data is {data!r}; expected {' or '.join(workload.data) or f'none for {name}'}")
@@ -111,4 +111,6 @@ def _forward_and_passes(problem: Problem, data: str | None) -> tuple[Problem, tu
         raise ArgumentError("the result is blended or has a negative stride; expected one that the call can allocate")
     if problem.device != "cpu" and not fits_tensors(problem):
         raise ArgumentError("an array has a negative stride or an opaque type; expected a PyTorch tensor's on a GPU")
-    return (problem, workload.passes) if name == problem.name else (workload.forward_of(problem), (STEP,))
+    if name == problem.name:
+        return problem, workload.passes_of(problem)
+    return workload.forward_of(problem), (STEP,)

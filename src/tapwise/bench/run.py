@@ -26,7 +26,10 @@ class Task(NamedTuple):
     pass_name: str
 
     def __str__(self) -> str:
-        return ", ".join(filter(None, (self.row.suite, self.row.label, self.row.dtype, self.pass_name)))
+        row = self.row
+        return ", ".join(
+            filter(None, (row.suite, row.label, row.workload.group(row.problem), row.dtype, self.pass_name))
+        )
 
 
 def plan(rows: Sequence[Row], passes: Sequence[str]) -> list[Task]:
@@ -93,6 +96,7 @@ class Run(contextlib.AbstractContextManager["Run"]):
         measurement = Measurement(
             row.suite, row.label, problem.name, row.text, row.dtype, task.pass_name, row.tolerance
         )
+        measurement.group = row.workload.group(problem)
         if probed := self._machines.get(problem.device):
             flops = problem.flops * (3 if task.pass_name == STEP else 1)
             traffic = least_traffic(problem, task.pass_name)
@@ -100,9 +104,9 @@ class Run(contextlib.AbstractContextManager["Run"]):
         try:
             measurement.ours, measurement.peers = self._worker.call(_contest, task, self._settings)
         except BrokenProcessPool:
-            measurement.ours = _all_failed(self._settings, "the process died; a kernel crashed or memory ran out")
+            measurement.ours = _all_failed(task, self._settings, "the process died; a kernel crashed or memory ran out")
         except Exception as cause:
-            measurement.ours = _all_failed(self._settings, describe(cause))
+            measurement.ours = _all_failed(task, self._settings, describe(cause))
         return measurement
 
 
@@ -122,7 +126,7 @@ def _contest(task: Task, settings: Settings) -> tuple[list[Entry], list[Entry]]:
             clock_for(task.row.problem.device).wait()
         except RuntimeError:
             raise RuntimeError(str(cause)) from None
-        return _all_failed(settings, f"the row could not be set up or checked: {describe(cause)}"), []
+        return _all_failed(task, settings, f"the row could not be set up or checked: {describe(cause)}"), []
 
 
 def _release_memory(task: Task) -> None:
@@ -133,5 +137,5 @@ def _release_memory(task: Task) -> None:
         torch.cuda.empty_cache()
 
 
-def _all_failed(settings: Settings, why: str) -> list[Entry]:
-    return [Entry(name, failure=why) for name in settings.contestants]
+def _all_failed(task: Task, settings: Settings, why: str) -> list[Entry]:
+    return [Entry(name, failure=why) for name in settings.contestants(task.row)]

@@ -35,7 +35,9 @@ class Peer:
     bind: Callable[[Any], Function] | None  # from the problem; None for the plain copy, which solves nothing
     needs: tuple[str, ...] = ("torch",)  # modules
     on_numpy: bool = False  # it takes NumPy arrays, and so runs only forward and on the CPU
+    row_major: bool = False  # it would copy any other array on each call, so it is given such copies
     compiles: bool = False
+    applies: Callable[[Any], bool] = lambda problem: True  # False where it would only repeat another peer
     stand_ins: Mapping[str, str] = field(default_factory=dict)  # the type to time in place of one that it refuses
 
 
@@ -46,10 +48,24 @@ class Workload(ABC, Generic[ProblemT]):
     passes: ClassVar[tuple[str, ...]] = PASSES
     #: What a row may give as `data=`.
     data: ClassVar[tuple[str, ...]] = ()
+    #: Whether the default choice may be `vendor`, so that our own kernels are timed apart.
+    has_vendor: ClassVar[bool] = False
 
     @abstractmethod
     def ours(self, problem: ProblemT, on_tensors: bool) -> Function:
         """The public call, as a user would make it."""
+
+    def oracle(self, problem: ProblemT) -> Function | None:
+        """What to run in float64 for the exact results."""
+        bind = self.peers[0].bind
+        return None if bind is None else bind(problem)
+
+    def passes_of(self, problem: ProblemT) -> tuple[str, ...]:
+        return self.passes
+
+    def group(self, problem: ProblemT) -> str:
+        """Rows of one suite share a table and a mean only if they are of one group."""
+        return ""
 
     def gradients(self, problem: ProblemT, dy: Array, **inputs: Array) -> tuple[Array, ...]:
         """Ours for each input in turn, without autograd. Only a workload that has a step needs this."""
@@ -66,9 +82,12 @@ class Workload(ABC, Generic[ProblemT]):
     def tolerance(self, problem: ProblemT) -> float:
         """The contract for the coarsest type that is involved. Zero asks for equality."""
         types = [self.product_type(problem), *(spec.dtype for spec in problem.operands.values())]
-        if problem.flops and problem.device != "cpu" and types[0] == "float32" and options.current().tf32:
+        if problem.flops and problem.device != "cpu" and types[0] == "float32" and self.allows_tf32():
             types.append("tf32")
         return max(TOLERANCE.get(name, 0.0) for name in types)
+
+    def allows_tf32(self) -> bool:
+        return bool(options.current().tf32)
 
     def forward_of(self, backward: Problem) -> Problem:
         """The problem whose step includes `backward`."""

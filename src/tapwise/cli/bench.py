@@ -13,7 +13,7 @@ from rich.console import Console
 from tapwise import environment
 from tapwise.bench import machine, run
 from tapwise.bench.contest import Settings
-from tapwise.bench.results import Line, Report, sections
+from tapwise.bench.results import Report, sections
 from tapwise.bench.rows import read_rows, suite_names
 from tapwise.bench.workload import PASSES
 from tapwise.bench.workloads import PEER_NAMES
@@ -121,7 +121,7 @@ def _measure(
                         report.measurements.append(measured := running.measure(task))
                         _save(report, output)
                         if not log.is_terminal:
-                            outcome = bench_tables.one_line(Line(measured, measured.ours[0]))
+                            outcome = bench_tables.one_line(measured)
                             log.print(f"[{len(report.measurements)}/{len(tasks)}] {task}: {outcome}", soft_wrap=True)
             finally:
                 for section in sections(report.measurements[first:]):

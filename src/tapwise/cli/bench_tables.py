@@ -7,7 +7,7 @@ from rich.console import Console
 from rich.table import Table
 
 from tapwise.bench.machine import Machine
-from tapwise.bench.results import Entry, Line, Section, Summary
+from tapwise.bench.results import Entry, Line, Measurement, Section, Summary
 
 _RATIO, _SHARE, _FRACTION = "{:.2f}×", "{:.0%}", "{:.2f}"
 _LONGEST_NOTE = 400  # characters of a failure; the JSON has it all
@@ -81,10 +81,10 @@ def print_overview(console: Console, sections: Sequence[Section]) -> None:
     console.print(table)
 
 
-def one_line(line: Line) -> str:
+def one_line(measurement: Measurement) -> str:
     """A row's outcome, for a log."""
-    peers = (f"{peer.name} {_time(peer, '*')}" for peer in line.measurement.peers)
-    return ", ".join([f"tapwise {_time(line.ours, ' WRONG')}", *peers])
+    ours = (f"{entry.name} {_time(entry, ' WRONG')}" for entry in measurement.ours)
+    return ", ".join([*ours, *(f"{peer.name} {_time(peer, '*')}" for peer in measurement.peers)])
 
 
 def _table(label: str, *figures: str) -> Table:
@@ -97,7 +97,7 @@ def _table(label: str, *figures: str) -> Table:
 
 def _title(section: Section) -> str:
     variant = section.contestant.removeprefix("tapwise").strip()
-    title = ", ".join(filter(None, (section.operator, section.dtype, section.pass_name, variant)))
+    title = ", ".join(filter(None, (section.operator, section.group, section.dtype, section.pass_name, variant)))
     return f"{section.suite}: {title}" if section.suite else title
 
 

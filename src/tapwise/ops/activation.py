@@ -9,14 +9,25 @@ from tapwise.problems.elementwise import Activate, ActivateBackward
 
 
 def _gradient(call: Recorded, saved: Sequence[Array], wanted: Sequence[bool], dy: Array) -> Sequence[Array]:
-    return (_BACKWARD.call((dy, *saved), call.settings, options=call.options),)
+    return (BACKWARD.call((dy, *saved), call.settings, options=call.options),)
 
 
-_FORWARD = Operator(Activate, Activate.inputs, ("kind",), Activate.outputs, gradient=_gradient)
-_BACKWARD = Operator(ActivateBackward, ActivateBackward.inputs, ("kind",), ActivateBackward.outputs)
+def _second_gradient(call: Recorded, saved: Sequence[Array], wanted: Sequence[bool], ddx: Array) -> Sequence[Array]:
+    from tapwise.ops.autograd.curvature import CURVATURES
+
+    (dy, x), function = saved, call.problem.activation
+    curvature = CURVATURES.get(function.kind) if wanted[1] else None
+    ddy = BACKWARD.call((ddx, x), call.settings, options=call.options) if wanted[0] else None
+    return ddy, None if curvature is None else ddx * dy * curvature(x, *function.coefficients)
 
 
-@_FORWARD.implements
+FORWARD = Operator(Activate, Activate.inputs, ("kind",), Activate.outputs, gradient=_gradient)
+BACKWARD = Operator(
+    ActivateBackward, ActivateBackward.inputs, ("kind",), ActivateBackward.outputs, gradient=_second_gradient
+)
+
+
+@FORWARD.implements
 def activation(
     x: Array, kind: str | Activation, *, out: Array | None = None, blend: tuple[float, float] | None = None
 ) -> Array:
@@ -36,17 +47,17 @@ def activation(
         >>> tw.activation(np.array([-2.0, 3.0]), tw.Activation("leaky_relu", 0.1))
         array([-0.2,  3. ])
     """
-    return _FORWARD.call((x,), (_setting(kind),), out, blend)
+    return FORWARD.call((x,), (setting_of(kind),), out, blend)
 
 
-@_BACKWARD.implements
+@BACKWARD.implements
 def activation_backward(
     dy: Array, x: Array, kind: str | Activation, *, out: Array | None = None, blend: tuple[float, float] | None = None
 ) -> Array:
     """`dx` for `activation`, given the gradient `dy` of its result. At a kink the slope is PyTorch's."""
-    return _BACKWARD.call((dy, x), (_setting(kind),), out, blend)
+    return BACKWARD.call((dy, x), (setting_of(kind),), out, blend)
 
 
-def _setting(kind: str | Activation) -> object:
+def setting_of(kind: str | Activation) -> object:
     """Plain values, as a call's key needs."""
     return (kind.kind, *kind.coefficients) if isinstance(kind, Activation) else kind

@@ -39,7 +39,7 @@ _BINARY = Operator(
     ("op", "scales"),
     Binary.outputs,
     gradient=_gradient,
-    saves=lambda problem: problem.op != "add",
+    saves=lambda problem, arrays, result: () if problem.op == "add" else arrays,
 )
 
 

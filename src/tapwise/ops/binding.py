@@ -3,8 +3,9 @@
 import itertools
 from collections.abc import Mapping
 
-from tapwise.arrays.kind import Array, Kind, Switches
+from tapwise.arrays.kind import Allocator, Array, Kind, Switches
 from tapwise.arrays.overlap import byte_range, overlap
+from tapwise.backends.algorithm import VENDOR
 from tapwise.engine.chooser import Solution
 from tapwise.engine.options import Options
 from tapwise.errors import ArgumentError
@@ -25,7 +26,13 @@ class Binding:
         operator, problem, specs = request
         self._kind, self._elementwise = kind, problem.elementwise
         dtype, slots = opaque_type(specs, example), {name: slot for slot, name in enumerate(specs)}
-        new = {slots[name]: kind.allocator(spec, dtype) for name, spec in specs.items() if name not in example}
+        new = {
+            slots[name]: _always(kind.placeholder(spec))
+            if VENDOR in solution.attributes
+            else kind.allocator(spec, dtype)
+            for name, spec in specs.items()
+            if name not in example
+        }
         self._run = kind.runner(solution.steps, problem.device, new, 0 if workspace else solution.workspace_bytes)
         self._results = [slots.get(name) for name in operator.results]
         self._only_result = self._results[0] if len(self._results) == 1 else None
@@ -71,6 +78,10 @@ class Binding:
                 operands[earlier] = _duplicate(kind, operands[earlier], specs[earlier])
         for index, label in self._written:
             kind.claim(label, operands[index])
+
+
+def _always(array: Array) -> Allocator:
+    return lambda: array
 
 
 def _duplicate(kind: Kind, array: Array, spec: Spec) -> Array:

@@ -37,7 +37,7 @@ class Recorded:
     run: Callable[[tuple[Array, ...]], Any]
 
 
-#: From the record of a call, its arrays if they were saved, whether each one's gradient is wanted, and the gradient
+#: From the record of a call, the arrays that it saved, whether each one's gradient is wanted, and the gradient
 #: of its result, to a gradient or None for each array.
 GradientRule = Callable[[Recorded, Sequence[Array], Sequence[bool], Array], Sequence[Array]]
 
@@ -56,9 +56,14 @@ class Operator:
     optional: tuple[str, ...] = ()  # the arrays that may be None
     create: Callable[..., Problem] | None = None  # if not the type's own
     destination: str = "out"  # the function's parameter for the results
+    images: tuple[str, ...] = ()  # if their names are not the problem's
+    casts: bool = False  # the arrays take the type of the array library's autocast, unless there is an `out`
     autocasts: bool = False  # the last setting is `autocast`, which the array library supplies, not the caller
     gradient: GradientRule | None = None
-    saves: Callable[[Any], bool] = lambda problem: True  # whether `gradient` needs the arrays
+    #: From the problem, the arrays and the result, those that `gradient` needs.
+    saves: Callable[[Any, Sequence[Array], Array], Sequence[Array]] = lambda problem, arrays, result: arrays
+    #: For a call that needs a gradient: its result by way of other operators, or None if `gradient` can serve.
+    decomposed: Callable[[Recorded, Sequence[Array]], Array | None] | None = None
     _calls: dict[Hashable, Recorded] = field(default_factory=dict, init=False, repr=False)
 
     def implements(self, function: FunctionT) -> FunctionT:
@@ -85,6 +90,8 @@ class Operator:
             settings += (kind.autocast(arrays[0]),)
         if out is not None or blend is not None:
             arrays += self.unpack_out(out, blend)
+        elif self.casts:
+            arrays = kind.autocasted(arrays)
         try:
             call = self._calls[self._key(kind, arrays, settings, blend, options)]
         except Exception:  # a new call or a wrong one: `_prepare` finds out which
@@ -95,6 +102,8 @@ class Operator:
             return call.run(arrays)
         if out is not None:
             raise self.untraceable()
+        if self.decomposed and (result := self.decomposed(call, arrays)) is not None:
+            return result
         return _autograd().record(call, *arrays)
 
     def _key(self, kind: Kind, arrays: Sequence[Array], settings: Any, blend: Any, options: Options) -> Hashable:
@@ -109,7 +118,7 @@ class Operator:
         given = present(self.arrays + self.results, arrays)
         specs = {name: kind.describe(self.label(name), array) for name, array in given.items()}
         request = Request.create(self, specs, dict(zip(self.settings, settings, strict=True)), blend)
-        solution = solve(request.problem, options, kind.switches(self.problem_type.switches))
+        solution = solve(request.problem, options, kind.switches(self.problem_type.switches, request.problem.device))
         call = Recorded(self, request.problem, settings, options, Binding(request, solution, kind, given, None).run)
         return remember(self._calls, self._key(kind, arrays, settings, blend, options), call)
 

@@ -6,6 +6,7 @@ from typing import Any
 
 from tapwise.arrays import is_compiling, kind_of
 from tapwise.arrays.kind import Array, Kind, Switches
+from tapwise.backends.algorithm import VENDOR
 from tapwise.engine import chooser
 from tapwise.engine.options import current
 from tapwise.errors import ArgumentError
@@ -36,14 +37,16 @@ def plan(function: Callable[..., Any], /, *args: Any, **kwargs: Any) -> "Plan":
         >>> y = p(x, offset, w, workspace=np.empty(p.workspace_bytes, np.uint8))
     """
     request, switches = _describe(function, args, kwargs)
-    return Plan(request, solve(request.problem, current(), switches))
+    return Plan(request, solve(request.problem, current(), switches), switches)
 
 
 class Plan:
     """A problem bound to an algorithm. It owns no memory, may be shared by threads, and is not differentiable."""
 
-    def __init__(self, request: Request, solution: chooser.Solution) -> None:
-        self._request, self._solution = request, solution
+    def __init__(self, request: Request, solution: chooser.Solution, switches: Switches) -> None:
+        self._request, self._solution, self._switches = request, solution, switches
+        # Only the vendor reads its library's flags when it runs.
+        self._family = request.problem.switches if VENDOR in solution.attributes else None
         self._bindings: dict[Hashable, Binding] = {}
 
     @property
@@ -82,7 +85,7 @@ class Plan:
         written = (*operator.unpack_out(out, None), workspace)
         arrays = args + written
         try:
-            binding = self._bindings[kind.key(arrays, None)]
+            binding = self._bindings[kind.key(arrays, self._family)]
         except Exception:  # new arrays or wrong ones: `_bind` finds out which
             binding = None
         binding = binding or self._bind(kind, arrays)
@@ -111,6 +114,11 @@ class Plan:
             if not (spec.fits(planned) if spec and planned else spec is planned):
                 raise ArgumentError(f"{operator.label(name)} is {actual.get(name)}; expected {planned}, as planned")
 
+        if self._family and (switches := kind.switches(self._family, problem.device)) != self._switches:
+            raise ArgumentError(
+                f"the plan's algorithm is 'vendor', and {operator.arrays[0]} is {kind.noun} under {switches}; "
+                f"expected a PyTorch tensor under {self._switches}, as planned"
+            )
         workspace = actual.get("workspace")
         if workspace and (
             workspace.device != problem.device
@@ -122,7 +130,7 @@ class Plan:
                 f"on {problem.device}"
             )
         binding = Binding(self._request, self._solution, kind, given, workspace)
-        return remember(self._bindings, kind.key(arrays, None), binding)
+        return remember(self._bindings, kind.key(arrays, self._family), binding)
 
 
 def _describe(function: Callable[..., Any], args: tuple[Any, ...], kwargs: dict[str, Any]) -> tuple[Request, Switches]:
@@ -146,7 +154,7 @@ def _describe(function: Callable[..., Any], args: tuple[Any, ...], kwargs: dict[
         first = next(iter(arrays))
         kind = kind_of(operator.label(first), arrays[first])
         specs |= {name: kind.describe(operator.label(name), array) for name, array in arrays.items()}
-        switches = kind.switches(operator.problem_type.switches)
+        switches = kind.switches(operator.problem_type.switches, specs[first].device)
         if operator.autocasts:
             settings["autocast"] = kind.autocast(arrays[first])
     return Request.create(operator, specs, settings, arguments.plain(given["blend"])), switches

@@ -65,7 +65,7 @@ _PERMUTE = Operator(
     Relayout.outputs,
     create=_create_permute,
     gradient=_permute_gradient,
-    saves=lambda problem: False,
+    saves=lambda problem, arrays, result: (),
 )
 
 

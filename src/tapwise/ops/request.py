@@ -33,7 +33,10 @@ class Request(NamedTuple):
             if name not in given and name not in operator.optional:
                 raise ArgumentError(f"{name} is None; expected an array")
         keywords = dict(settings)
-        moved = operator.problem_type.images if _is_channels_last(keywords.pop("layout", None), given) else ()
+        is_moved = _is_channels_last(keywords.pop("layout", None), given)
+        moved = (operator.images or operator.problem_type.images) if is_moved else ()
+        if is_moved and arguments.is_sequence(shape := keywords.get("x_shape")) and len(shape) > 2:
+            keywords["x_shape"] = (shape[0], shape[-1], *shape[1:-1])
         for name, spec in given.items():
             keywords[name] = spec.permute(0, -1, *range(1, spec.ndim - 1)) if name in moved and spec.ndim > 2 else spec
         try:
@@ -76,7 +79,8 @@ def constraints(problem: Problem, options: Options, switches: Switches) -> tuple
     tf32 = switches.tf32 if options.tf32 is None else options.tf32
     if switches.deterministic:
         options = options._replace(require=options.require | {DETERMINISTIC})
-    return options, catalogue.target_for(problem.device, tf32=tf32)
+    target = catalogue.target_for(problem.device, tf32=tf32)
+    return options, target._replace(switches=switches, workspace_limit=options.workspace_limit)
 
 
 def solve(problem: Problem, options: Options, switches: Switches) -> chooser.Solution:
@@ -85,6 +89,6 @@ def solve(problem: Problem, options: Options, switches: Switches) -> chooser.Sol
     except NoAlgorithmError:
         if not switches.warn_only:
             raise
-    solution = solve(problem, options, Switches(switches.tf32))
+    solution = solve(problem, options, switches._replace(deterministic=False, warn_only=False))
     warnings.warn(f"tapwise has no deterministic algorithm for '{problem}'", stacklevel=2)
     return solution

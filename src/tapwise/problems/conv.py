@@ -38,12 +38,8 @@ class ConvSizes:
 
     @staticmethod
     def of(x: Spec, w_shape: tuple[int, ...], groups: Any, **sliding: Any) -> ConvSizes:
-        check_image("x", x)
+        _check_ranks(x, w_shape, "(K, C / groups, *kernel)")
         batch, in_channels = x.shape[:2]
-        if len(w_shape) != x.ndim or 0 in w_shape:
-            raise ArgumentError(
-                f"w has shape {w_shape}; expected (K, C / groups, *kernel) with {x.ndim} axes like x, none of them 0"
-            )
         groups = arguments.groups(groups, in_channels, w_shape[0])
         if w_shape[1] * groups != in_channels:
             raise ArgumentError(
@@ -140,11 +136,12 @@ class Conv(ConvPass):
         dilation: Any = 1,
         groups: Any = 1,
         flip: Any = False,
+        crop: Any = 0,
         activation: Any = None,
         blend: Any = None,
     ) -> Conv:
         check_alike({"x": x, "w": w, "bias": bias, "residual": residual})
-        sizes = ConvSizes.of(x, w.shape, groups, stride=stride, padding=padding, dilation=dilation)
+        sizes = ConvSizes.of(x, w.shape, groups, stride=stride, padding=padding, dilation=dilation, crop=crop)
         check_shape("bias", bias, (sizes.out_channels,), "one value for each output channel")
         check_shape("residual", residual, sizes.y_shape, "the result's shape")
         y = output("y", y, x.dense(sizes.y_shape, order=x.image_order))
@@ -186,15 +183,47 @@ class ConvBackwardData(ConvPass):
         dilation: Any = 1,
         groups: Any = 1,
         flip: Any = False,
+        crop: Any = 0,
         blend: Any = None,
     ) -> ConvBackwardData:
         check_alike({"dy": dy, "w": w, "bias": bias})
         x = dy.dense(arguments.integers("x_shape", x_shape, least=0))
-        sizes = ConvSizes.of(x, w.shape, groups, stride=stride, padding=padding, dilation=dilation)
+        sizes = ConvSizes.of(x, w.shape, groups, stride=stride, padding=padding, dilation=dilation, crop=crop)
         check_shape("dy", dy, sizes.y_shape, "the forward result's shape")
+        return cls._of(dy, w, bias, dx, sizes, _flag("flip", flip), blend)
+
+    @classmethod
+    def transposed(
+        cls,
+        *,
+        x: Spec,
+        w: Spec,
+        bias: Spec | None = None,
+        dx: Spec | None = None,
+        stride: Any,
+        padding: Any,
+        output_padding: Any,
+        dilation: Any,
+        groups: Any,
+        blend: Any,
+    ) -> ConvBackwardData:
+        """The transposed convolution of `x`, which takes the place of `dy`."""
+        check_alike({"x": x, "w": w, "bias": bias})
+        _check_ranks(x, w.shape, "(C, K / groups, *kernel)")
+        batch, channels = x.shape[:2]
+        check_shape("w", w, (channels, *w.shape[1:]), "with the channels of x first")
+        groups = arguments.integer("groups", groups, least=1)
+        arguments.groups(groups, channels, w.shape[1] * groups)
+        window = Window.transposed(x.shape[2:], w.shape[2:], stride, padding, dilation, output_padding)
+        return cls._of(x, w, bias, dx, ConvSizes(batch, w.shape[1] * groups, channels, groups, window), False, blend)
+
+    @classmethod
+    def _of(
+        cls, dy: Spec, w: Spec, bias: Spec | None, dx: Spec | None, sizes: ConvSizes, flip: bool, blend: Any
+    ) -> ConvBackwardData:
         check_shape("bias", bias, (sizes.in_channels,), "one value for each channel of the result")
-        dx = output("dx", dx, x.dense(order=dy.image_order))
-        return cls(dy, w, bias, dx, sizes, _flag("flip", flip), Blend.of(blend))
+        dx = output("dx", dx, dy.dense(sizes.x_shape, order=dy.image_order))
+        return cls(dy, w, bias, dx, sizes, flip, Blend.of(blend))
 
     def settings(self) -> dict[str, Any]:
         return {"x_shape": self.sizes.x_shape} | super().settings()
@@ -232,11 +261,12 @@ class ConvBackwardFilter(ConvPass):
         dilation: Any = 1,
         groups: Any = 1,
         flip: Any = False,
+        crop: Any = 0,
         blend: Any = None,
     ) -> ConvBackwardFilter:
         check_alike({"x": x, "dy": dy})
         w_shape = arguments.integers("w_shape", w_shape, least=1)
-        sizes = ConvSizes.of(x, w_shape, groups, stride=stride, padding=padding, dilation=dilation)
+        sizes = ConvSizes.of(x, w_shape, groups, stride=stride, padding=padding, dilation=dilation, crop=crop)
         check_shape("dy", dy, sizes.y_shape, "the forward result's shape")
         dw = output("dw", dw, x.dense(w_shape))
         if dbias is not None or _flag("with_bias", with_bias):
@@ -246,6 +276,12 @@ class ConvBackwardFilter(ConvPass):
     def settings(self) -> dict[str, Any]:
         with_bias = unless_default(with_bias=(self.dbias is not None, False))
         return {"w_shape": self.sizes.w_shape} | with_bias | super().settings()
+
+
+def _check_ranks(x: Spec, w_shape: tuple[int, ...], form: str) -> None:
+    check_image("x", x)
+    if len(w_shape) != x.ndim or 0 in w_shape:
+        raise ArgumentError(f"w has shape {w_shape}; expected {form} with {x.ndim} axes like x, none of them 0")
 
 
 def _flag(name: str, value: Any) -> bool:

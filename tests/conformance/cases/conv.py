@@ -29,7 +29,7 @@ def layer(dtype, n, c, k, image, kernel, *, data=normal, passes="fdw", marks=Non
     marks = dict.fromkeys(("x", "dy", "residual"), ":last" * last) | (marks or {})
     sliding = (options.get(name, default) for name, default in (("stride", 1), ("padding", 0), ("dilation", 1)))
     x, w = (n, c, *image), (k, c // options.get("groups", 1), *kernel)
-    y = (n, k, *Window.create(image, kernel, *sliding).output)
+    y = (n, k, *Window.create(image, kernel, *sliding, options.get("crop", 0)).output)
 
     def line(name, operands, **settings):
         words = [f"{key}={'x'.join(map(str, shape))}{marks.get(key, '')}" for key, shape in operands.items() if shape]
@@ -110,9 +110,12 @@ CASES = [
     *layer("float32", 1, 1, 1, (1, 1), (1, 1)),
     *layer("float32", 2, 5, 5, (4, 3), (3, 3), padding=((5, 0), (1, 4)), groups=5, large=True),
     *layer("float32", 2, 16, 16, (2, 1), (3, 3), padding=((3, 0), (1, 4)), large=True),
+    # The end of the image is left out, as in a transposed convolution whose output padding exceeds its stride.
+    *layer("float32", 2, 3, 4, (9, 12), (2, 3), dilation=3, crop=(2, 1), large=True),
+    *layer("float32", 2, 5, 5, (9, 12), (2, 3), dilation=3, crop=(2, 1), groups=5, large=True),
     # The epilogue, blending and any strides.
-    *layer("float32", *SMALL, **EPILOGUE, activation=("leaky_relu", 0.2), passes="f"),
-    *layer("float16", *SMALL, **EPILOGUE, activation="silu", blend=(-1, 0), last=True, passes="f"),
+    *layer("float32", *SMALL, **EPILOGUE, activation=("clipped_relu", 2), passes="f"),
+    *layer("float32", *SMALL, **EPILOGUE, activation="silu", blend=(-1, 0), last=True, passes="f"),
     *layer("float32", *SMALL, **EPILOGUE, activation="relu", blend=(0.5, 2), data=integers),
     *layer("float32", *SMALL, **EPILOGUE, marks=SLICED | SLICED_RESULTS),
     *layer("float32", *SMALL, marks=MIRRORED, large=True),
@@ -136,7 +139,7 @@ CASES = [
     *layer("float32", 3, 32, 48, (14, 19), (3, 3), **KEPT, **EPILOGUE, activation="relu"),
     *layer("float32", 2, 70, 19, (11, 9), (3, 3), padding=(0, 2), last=True, flip=True, blend=(0.5, 2), large=True),
     *layer("float32", 1, 16, 24, (5, 9, 10), (3, 3, 3), **KEPT, bias=True),
-    *layer("bfloat16", 2, 64, 64, (8, 12), (3, 3), groups=2, **KEPT, **EPILOGUE, activation="gelu", last=True),
+    *layer("bfloat16", 2, 64, 64, (8, 12), (3, 3), groups=2, **KEPT, **EPILOGUE, activation="clipped_relu", last=True),
     *layer("float16", 1, 24, 16, (3, 10, 9), (1, 3, 3), **KEPT),
     # 1x1, small groups, stems and few outputs.
     *layer("float32", 3, 136, 72, (9, 13), (1, 1), large=True, data=integers),

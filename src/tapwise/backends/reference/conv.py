@@ -20,7 +20,7 @@ def taps(problem: ConvPass) -> Iterator[tuple[Any, Any]]:
 
 
 def padded(sizes: ConvSizes, x: Values) -> Values:
-    return np.pad(x, [(0, 0), (0, 0), *zip(sizes.window.before, sizes.window.after, strict=True)])
+    return np.pad(x, [(0, 0), (0, 0), *sizes.window.pairs])
 
 
 def grouped_image(sizes: ConvSizes, image: Values) -> Values:

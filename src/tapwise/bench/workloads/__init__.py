@@ -3,11 +3,12 @@
 from typing import Any
 
 from tapwise.bench.workload import Workload
-from tapwise.bench.workloads import deform, elementwise, lrn, relayout
+from tapwise.bench.workloads import conv, deform, elementwise, lrn, relayout
 
 WORKLOADS: dict[str, Workload[Any]] = {
     workload.problem_type.name: workload
     for workload in (
+        conv.Convolution(),
         deform.Deform(),
         elementwise.Activations(),
         elementwise.BinaryOperations(),

@@ -49,9 +49,7 @@ def _torchvision(problem: DeformConv) -> Function:
 
 
 def _onnx_attributes(problem: DeformConv) -> dict[str, Any]:
-    sizes, window = problem.sizes, problem.sizes.window
-    sliding = {"strides": window.stride, "pads": window.before + window.after, "dilations": window.dilation}
-    return sliding | {"group": sizes.groups, "offset_group": sizes.offset_groups}
+    return peers.onnx_convolution(problem) | {"offset_group": problem.sizes.offset_groups}
 
 
 class Deform(Workload[DeformConv]):

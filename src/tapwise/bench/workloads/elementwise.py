@@ -5,6 +5,7 @@ from tapwise.arrays.kind import Array
 from tapwise.bench import peers
 from tapwise.bench.arrays import Fill
 from tapwise.bench.workload import FORWARD, Function, Peer, Workload
+from tapwise.problems.activation import Activation
 from tapwise.problems.elementwise import Activate, Binary
 
 
@@ -13,10 +14,10 @@ def _times(factor: float, x: Array) -> Array:
     return x if factor == 1 else factor * x
 
 
-def _pytorch_activation(problem: Activate) -> Function:
+def pytorch_activation(activation: Activation) -> Function:
     from torch.nn import functional
 
-    a, b, c = problem.activation.padded
+    a, b, c = activation.padded
     formulas: dict[str, Function] = {
         "identity": lambda x: x.clone(),
         "relu": lambda x: x.relu(),
@@ -32,7 +33,7 @@ def _pytorch_activation(problem: Activate) -> Function:
         "silu": lambda x: functional.silu(x) if a == 1 else x * (a * x).sigmoid(),
         "hardswish": lambda x: functional.hardswish(x),
     }
-    return formulas[problem.activation.kind]
+    return formulas[activation.kind]
 
 
 def _pytorch_binary(problem: Binary) -> Function:
@@ -47,7 +48,7 @@ def _pytorch_binary(problem: Binary) -> Function:
 
 class Activations(Workload[Activate]):
     problem_type = Activate
-    peers = (Peer("pytorch", _pytorch_activation), peers.COPY)
+    peers = (Peer("pytorch", lambda problem: pytorch_activation(problem.activation)), peers.COPY)
 
     def ours(self, problem: Activate, on_tensors: bool) -> Function:
         activation = problem.activation

@@ -15,8 +15,7 @@ class Tapwise(torch.autograd.Function):
     def forward(ctx: Any, call: Recorded, *arrays: Any) -> Any:
         result = call.run(arrays)
         ctx.call = call
-        if call.operator.saves(call.problem):
-            ctx.save_for_backward(*arrays)
+        ctx.save_for_backward(*call.operator.saves(call.problem, arrays, result))
         return result
 
     @staticmethod
