@@ -78,6 +78,14 @@ def test_any_layouts_give_exact_results_from_one_kernel(arch, dtype, blend):
     assert len(kernels) == 1
 
 
+@pytest.mark.parametrize("channels", [3, 16, 40, 200])
+def test_a_channels_last_bias_for_each_image(channels):
+    rng = np.random.default_rng(channels)
+    images = rng.standard_normal((3, 700_001 // channels, channels), np.float32)  # large enough to be prefetched
+    bias = rng.standard_normal((3, 1, channels), np.float32)
+    assert np.array_equal(tw.binary(images, bias, "add"), images + bias)
+
+
 @pytest.mark.parametrize("arch", ["avx512", "neon"])
 def test_an_activation_in_place_has_the_same_bits_at_any_width_and_layout(arch):
     rng = np.random.default_rng(2)

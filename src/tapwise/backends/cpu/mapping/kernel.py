@@ -17,7 +17,9 @@ from tapwise.backends.schedule import Schedule
 from tapwise.problems.elementwise import Elementwise
 from tapwise.problems.problem import OVERWRITE
 
-PREFETCH_BYTES = 2048  # from 1024 to 4096, a stream from main memory takes 10% to 20% less time
+# From main memory, prefetching saves costly formulas and short rows 15% of their time. In the cache it only costs.
+PREFETCH_LINES = 16
+LEAST_PREFETCHED_BYTES = 8 << 20  # of the output
 
 
 class Formula(NamedTuple):
@@ -30,7 +32,7 @@ class _Stream(NamedTuple):
     DTYPE: Constant
     HAS_SECOND: Constant
     LINE: Constant  # elements in a cache line
-    ahead: int  # elements from a vector to those that are prefetched
+    prefetches: bool
 
 
 def add_mapping(schedule: Schedule, problem: Elementwise, formula: Formula) -> None:
@@ -47,7 +49,7 @@ def add_mapping(schedule: Schedule, problem: Elementwise, formula: Formula) -> N
     # With one task each, as in PyTorch, a thread finds its part in its own cache: a third less time at 1 MiB.
     tasks = worker_count(schedule.target, y.tiling.tiles, work)
     # A transposed tile's rows are too short to look ahead in.
-    ahead = 0 if any(operand.access == TRANSPOSED for operand in inputs) else PREFETCH_BYTES // spec.itemsize
+    prefetches = spec.nbytes >= LEAST_PREFETCHED_BYTES and all(operand.access != TRANSPOSED for operand in inputs)
     has_second, call = len(inputs) > 1, (formula.function, formula.parameters)
     launch(
         schedule,
@@ -59,7 +61,7 @@ def add_mapping(schedule: Schedule, problem: Elementwise, formula: Formula) -> N
         y=y._replace(tiling=y.tiling._replace(tasks=tasks)),
         formula=call if has_second else (Constant(_of_first), call),
         blend=None if problem.blend == OVERWRITE else tuple(problem.blend),
-        stream=_Stream(Constant(spec.dtype), Constant(has_second), Constant(CACHE_LINE // spec.itemsize), ahead),
+        stream=_Stream(Constant(spec.dtype), Constant(has_second), Constant(CACHE_LINE // spec.itemsize), prefetches),
         FORMAT=format_of(block, lanes),
     )
 
@@ -92,26 +94,28 @@ def _map_tiles(task, worker, a, b, y, formula, blend, stream, FORMAT):
 
 @simd.routine
 def _map_row(a, b, y, length, formula, blend, stream, LANES):
-    """The last vector overlaps the one before. It is computed before any store, as y may be an input."""
+    """`a` and `b` are each a pointer and a mask for the index.
+
+    The last vector overlaps the one before. It is computed before any store, as y may be an input.
+    """
     index, end = 0, simd.maximum(length - LANES, 0)
-    last = _result(a, b, y, end, formula, blend, stream, LANES)
+    last = _result(a, b, y, end, formula, blend, LANES)
     while index < end:
-        simd.store(y, index, _result(a, b, y, index, formula, blend, stream, LANES))
+        if stream.prefetches:
+            for line in simd.unrolled((LANES + stream.LINE - 1) // stream.LINE):
+                ahead = index + (PREFETCH_LINES + line) * stream.LINE
+                simd.prefetch(y, ahead)
+                simd.prefetch(a[0], ahead & a[1])
+                if stream.HAS_SECOND:
+                    simd.prefetch(b[0], ahead & b[1])
+        simd.store(y, index, _result(a, b, y, index, formula, blend, LANES))
         index += LANES
     simd.store(y, end, last)
 
 
 @simd.routine
-def _result(a, b, y, index, formula, blend, stream, LANES):
-    """`a` and `b` are each a pointer and a mask for the index."""
-    left, right = a[0] + (index & a[1]), b[0] + (index & b[1])
-    for line in simd.unrolled((LANES + stream.LINE - 1) // stream.LINE):
-        ahead = stream.ahead + line * stream.LINE
-        simd.prefetch(left, ahead)
-        simd.prefetch(y + index, ahead)
-        if stream.HAS_SECOND:
-            simd.prefetch(right, ahead)
-    value = formula[0](simd.load(left, 0, LANES), simd.load(right, 0, LANES), formula[1])
+def _result(a, b, y, index, formula, blend, LANES):
+    value = formula[0](simd.load(a[0], index & a[1], LANES), simd.load(b[0], index & b[1], LANES), formula[1])
     if blend is not None:
         value *= blend[0]
         if blend[1] != 0:

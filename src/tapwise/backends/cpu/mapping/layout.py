@@ -95,10 +95,18 @@ def _choose_shape(operands: list[list[Axis]], block: Block, lanes: int) -> _Shap
             if length >= lanes and count >= block.columns and length * count >= LEAST_TRANSPOSED:
                 row_bytes = min(TRANSPOSED_ROWS_BYTES, count * word)
                 return _Shape(run, rows, others, TILE_BYTES // row_bytes, lanes, block.columns)
-    if output[0].size < lanes:
+    if output[0].size < lanes or (output[0].size < 8 * lanes and all(_repeats_or_continues(a, word) for a in operands)):
         return _Shape(output, (), (), GATHERED_RUN, lanes)
     gathers = any(axes[0].src not in (0, word) for axes in operands)
     return _Shape(output[:1], output[1:], (), GATHERED_RUN if gathers else TILE_BYTES // word, lanes)
+
+
+def _repeats_or_continues(axes: list[Axis], word: int) -> bool:
+    """Whether runs can span the second axis cheaply, as with a channels-last bias: one gather serves many of them."""
+    inner, *outer = axes
+    if not outer or inner.size * outer[0].size < 8 * GATHERED_RUN:
+        return False
+    return outer[0].src == 0 or (inner.src, outer[0].src) == (word, inner.size * word)
 
 
 def _cut(shape: _Shape, axes: list[Axis], word: int) -> tuple[tiles.Side, tiles.Side, tiles.Side]:
