@@ -10,6 +10,7 @@ import torch
 from torch.nn import functional
 
 import tapwise as tw
+from tapwise.arrays.torch_private import onednn_supports
 from tests.accuracy import assert_close
 from tests.api.common import assert_same_step, randn, step
 
@@ -126,7 +127,7 @@ def test_transposed_same_is_the_adjoint_of_same(kernel):
     assert_close(tw.conv_transpose(x, w, stride=2, padding="same"), expected, "float32")
 
 
-def test_transposed_float16_on_the_cpu_is_finite_and_right(choice):
+def test_transposed_float16_on_the_cpu_is_finite_and_right():
     x, w = randn(1, 40, 6, 6, dtype=torch.float16), randn(40, 4, 4, 4, dtype=torch.float16)
     assert_close(
         tw.conv_transpose(x, w, stride=2), functional.conv_transpose2d(x.double(), w.double(), stride=2), x.dtype
@@ -234,6 +235,8 @@ def test_an_empty_batch(device, choice):
 
 
 def test_autocast_casts_as_for_pytorch(device, choice):
+    if (device, choice) == ("cpu", "vendor") and not onednn_supports("bfloat16"):
+        pytest.skip("oneDNN lacks bfloat16 here")
     arrays = [randn(*shape, device=device) for shape in ((2, 4, 6, 7), (3, 4, 3, 3), (3,))]
     autocast = torch.autocast(device, torch.bfloat16)
     for actual, expected in zip(

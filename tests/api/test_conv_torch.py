@@ -62,7 +62,7 @@ def test_the_result_has_pytorch_s_strides(device, name, dtype):
         ("conv2d", {"padding": "causal"}, "padding is 'causal'"),
         ("conv2d", {"padding": (1, 1, 1)}, r"padding is \(1, 1, 1\)"),
         ("conv_transpose2d", {"padding": "same"}, "padding is 'same'"),
-        ("conv1d", {}, "expected 3 axes, or 2 without a batch"),
+        ("conv1d", {}, "expected 3 axes, or 2 unbatched"),
         ("conv2d", {"input": [1.0]}, "input is of type list"),
     ],
 )

@@ -42,6 +42,12 @@ plain_dispatch: Callable[[], AbstractContextManager[None]] = functools.partial(
 )
 
 
+def onednn_supports(dtype: str) -> bool:
+    """Whether oneDNN convolves "float16" or "bfloat16" on this processor. No public call tells."""
+    question = {"float16": "_is_mkldnn_fp16_supported", "bfloat16": "_is_mkldnn_bf16_supported"}[dtype]
+    return bool(torch.backends.mkldnn.is_available() and getattr(torch.ops.mkldnn, question)())
+
+
 def convolution_format(x: torch.Tensor, w: torch.Tensor, *settings: Any) -> torch.memory_format:
     """That of `torch.convolution(x, w, None, *settings)`, found as fake tensors find it: without running it."""
     backend = _C._select_conv_backend(x, w, None, *settings)

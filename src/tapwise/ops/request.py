@@ -35,7 +35,7 @@ class Request(NamedTuple):
         keywords = dict(settings)
         is_moved = _is_channels_last(keywords.pop("layout", None), given)
         moved = (operator.images or operator.problem_type.images) if is_moved else ()
-        if is_moved and arguments.is_sequence(shape := keywords.get("x_shape")) and len(shape) > 2:
+        if is_moved and isinstance(shape := keywords.get("x_shape"), tuple) and len(shape) > 2:
             keywords["x_shape"] = (shape[0], shape[-1], *shape[1:-1])
         for name, spec in given.items():
             keywords[name] = spec.permute(0, -1, *range(1, spec.ndim - 1)) if name in moved and spec.ndim > 2 else spec

@@ -47,16 +47,12 @@ _TRANSPOSED = replace(TRANSPOSED, create=partial(_create, True))
 def _call(operator: Operator, rank: int, input: Tensor, others: tuple[Any, ...], settings: tuple[Any, ...]) -> Tensor:
     if not isinstance(input, Tensor):
         raise ArgumentError(f"input is of type {type(input).__name__}; expected a tensor")
-    result: Tensor
     if input.ndim == rank + 2:
-        result = operator.call((input, *others), settings)
-    elif input.ndim == rank + 1:
-        result = operator.call((input.unsqueeze(0), *others), settings).squeeze(0)
-    else:
-        raise ArgumentError(
-            f"input has shape {tuple(input.shape)}; expected {rank + 2} axes, or {rank + 1} without a batch"
-        )
-    return result
+        result: Tensor = operator.call((input, *others), settings)
+        return result
+    if input.ndim == rank + 1:
+        return _call(operator, rank, input.unsqueeze(0), others, settings).squeeze(0)
+    raise ArgumentError(f"input has shape {tuple(input.shape)}; expected {rank + 2} axes, or {rank + 1} unbatched")
 
 
 def _convolution(rank: int) -> Any:

@@ -54,7 +54,7 @@ class BackwardData(Formula[ConvBackwardData]):
         for tap, reach in taps(problem):
             dx[reach] += (grouped_tap(sizes, inputs["w"][tap]).swapaxes(1, 2) @ dy).reshape(dx[reach].shape)
         inside = (slice(before, before + size) for before, size in zip(window.before, window.image, strict=True))
-        return {"dx": plus_bias(dx[(..., *inside)], inputs)}
+        return {"dx": plus_bias(dx[slice(None), slice(None), *inside], inputs)}
 
 
 class BackwardFilter(Formula[ConvBackwardFilter]):
