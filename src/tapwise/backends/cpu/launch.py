@@ -1,7 +1,7 @@
 """Turns a kernel and its arguments into a step of a schedule.
 
-A call's whole state is its job, an array of int64 words: a header, the arguments, then the frame's addresses.
-All but the addresses are filled in beforehand, so a call copies the array and enters native code once.
+A call's whole state is its job, an array of int64 words: a header, the arguments, a counter of tasks for each worker,
+then the frame's addresses. All but those are filled in beforehand, so a call copies the array and enters native code.
 """
 
 import array
@@ -19,7 +19,7 @@ from tapwise.arrays.kind import Frame
 from tapwise.backends.algorithm import Target
 from tapwise.backends.cpu import simd
 from tapwise.backends.cpu.runtime import compiler, numba_private, sources, team
-from tapwise.backends.cpu.runtime.atomics import fetch_add
+from tapwise.backends.cpu.runtime.atomics import fetch_add, peek
 from tapwise.backends.cpu.simd.emit import I64
 from tapwise.backends.cpu.simd.routines import identify
 from tapwise.backends.cpu.simd.types import Known, Pointer, Tag
@@ -28,7 +28,8 @@ from tapwise.backends.schedule import SCRATCH_ALIGNMENT, WORKSPACE, Schedule, Vi
 #: Bytes that a thread must have to move, or the same time in arithmetic, to be worth starting: about 4 µs.
 WORK_PER_THREAD = 64 << 10
 
-NEXT_TASK, NEXT_WORKER, TASKS, WORKERS, LAST_ADDRESS, FIRST_ADDRESS, ARGUMENTS = range(7)
+NEXT_WORKER, TASKS, WORKERS, LAST_ADDRESS, FIRST_COUNTER, FIRST_ADDRESS, ARGUMENTS = range(7)
+COUNTER_WORDS = 8  # a cache line each
 _SOURCE = sources.fingerprint(__name__)
 
 
@@ -85,7 +86,10 @@ class Launch:
         self._function = compiler.address_of(self.identity, self.lower)
         self._run_here = ctypes.CFUNCTYPE(None, ctypes.c_void_p)(self._function)
         words = list(_words(self.arguments))
-        self._job = array.array("q", [0, 0, self.tasks, self.workers, 0, ARGUMENTS + len(words), *words])
+        counters = [0] * COUNTER_WORDS * self.workers
+        first_counter = ARGUMENTS + len(words) + COUNTER_WORDS
+        header = [0, self.tasks, self.workers, 0, first_counter, first_counter + len(counters)]
+        self._job = array.array("q", [*header, *words, *[0] * COUNTER_WORDS, *counters])
         return self._job
 
 
@@ -149,7 +153,10 @@ def _argument(context: Any, builder: Any, of: Any, word: Callable[[Any], Any], p
 
 
 def _entry(kernel: Any, argument_types: Any) -> Any:
-    """The function that each thread runs."""
+    """The function that each thread runs: its own range of tasks, then what is left of the others' ranges.
+
+    Neighbouring tasks often share data, and a thread that gets the same range on every call finds it in its cache.
+    """
     lowered = kernel.lower(types.int64, types.int64, *argument_types)
 
     @intrinsic
@@ -167,10 +174,14 @@ def _entry(kernel: Any, argument_types: Any) -> Any:
     @simd.routine
     def entry(job):
         worker = fetch_add(job + NEXT_WORKER, 1)
-        while worker < job[WORKERS]:
-            task = fetch_add(job + NEXT_TASK, 1)
-            if task >= job[TASKS]:
-                break
-            run_task(job, task, worker)
+        tasks, workers = job[TASKS], job[WORKERS]
+        for turn in range(workers if worker < workers else 0):
+            owner = (worker + turn) % workers
+            first, stop = tasks * owner // workers, tasks * (owner + 1) // workers
+            counter = job + (job[FIRST_COUNTER] + owner * COUNTER_WORDS)
+            while first + peek(counter) < stop:
+                task = first + fetch_add(counter, 1)
+                if task < stop:
+                    run_task(job, task, worker)
 
     return entry

@@ -19,7 +19,7 @@ from tapwise.problems.deform import DeformConv, DeformConvBackward, DeformSizes
 from tapwise.problems.spec import Spec, channels_last
 
 BLOCK_COLUMNS = 288  # 32 channels of a 3×3 kernel: deep enough to hide the product's visits to its sums
-TILE_BYTES = 112 << 10  # of columns for a thread, so that they stay in a level-2 cache beside the sums and the image
+TILE_BYTES = 336 << 10  # of columns for a thread; with a 512 KiB level-2 cache, a third of this measured 5% slower
 TILE_STEP = 48  # positions; a multiple of every register tile's rows and of every vector's lanes
 CHUNK_BYTES = 4 << 20  # of staged images for each thread
 FLOPS_PER_BYTE = 8  # the arithmetic that takes as long as moving a byte
@@ -120,7 +120,8 @@ class Layout:
         """One pass's cost as bytes moved: the corners of its samples, and its product."""
         sizes = self.sizes
         samples = images * sizes.pixels * sizes.window.taps * sizes.in_channels
-        return samples * (self.itemsize * 2**sizes.window.rank + 2 * sizes.group_outputs // FLOPS_PER_BYTE)
+        corners: int = 2**sizes.window.rank
+        return samples * (self.itemsize * corners + 2 * sizes.group_outputs // FLOPS_PER_BYTE)
 
     def pitch(self, elements: int) -> int:
         """An odd number of cache lines, so that rows this far apart spread over the cache's sets."""

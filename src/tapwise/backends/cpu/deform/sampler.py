@@ -194,15 +194,17 @@ def _interpolate(slab, at, weights, sampler):
 @simd.outlined
 def gather(columns, slab, table, count, sampler):
     """Writes a slab's samples to `columns`, a `Matrix` with a row for each position and a step for each tap."""
+    ahead = RUN * sampler.VECTORS * sampler.WIDTH + sampler.axes[0].step  # roughly where the next run will sample
     weights = simd.local(simd.zeros(slab, sampler.WIDTH), sampler.CORNERS)
     for start in range(0, count, RUN):
         for tap in range(sampler.taps):
             for position in range(start, simd.minimum(start + RUN, count)):
                 index = _look_up(table, tap, position, sampler, weights)
+                column = columns.start + (position * columns.row + tap * columns.step)
+                simd.prefetch(slab + ahead, index)
                 for vector in simd.unrolled(sampler.VECTORS):
                     channel = vector * sampler.WIDTH
-                    sample = _interpolate(slab, index + channel, weights, sampler)
-                    simd.store(columns.start, position * columns.row + tap * columns.step + channel, sample)
+                    simd.store(column, channel, _interpolate(slab, index + channel, weights, sampler))
 
 
 @simd.outlined
