@@ -29,6 +29,7 @@ def deform(x, offset, w, bias=None, mask=None, **keywords):
 
 #: One call of each differentiable function on an `IMAGE`. Keywords are passed on.
 FORWARD_CALLS = {
+    "conv": lambda x, **more: tw.conv(x, *layer(x.device, x.dtype)[2:4], padding="same", flip=True, **more),
     "deform_conv": lambda x, **more: deform(x, *layer(x.device, x.dtype)[1:], **more),
     "lrn": lambda x, **more: tw.lrn(x, 5, alpha=0.9, **more),
     "activation": lambda x, **more: tw.activation(x, "silu", **more),

@@ -9,6 +9,7 @@ from tapwise.arrays import torch_private
 from tapwise.arrays.kind import Switches
 from tapwise.arrays.torch_kind import TORCH
 from tapwise.backends.algorithm import Target
+from tapwise.backends.vendor.conv import Vendor
 from tapwise.engine import chooser
 from tapwise.engine.options import Options
 from tapwise.problems.parsing import parse
@@ -81,6 +82,15 @@ def test_it_and_its_plans_refuse_onednn_s_reduced_precision(request):
     assert "precision" in vendor(x, w).declined
     with pytest.raises(tw.ArgumentError, match="as planned"):
         plan(x, w)
+
+
+def test_pytorch_differentiates_a_plain_call_only_if_the_vendor_would_run_every_pass(arrays, monkeypatch):
+    x, w = (tensor.requires_grad_() for tensor in arrays)
+    with tw.options(algorithm="vendor"):
+        assert tw.conv(x, w).grad_fn.name() == "ConvolutionBackward0"
+        assert tw.conv(x, w, flip=True).grad_fn.name() == "TapwiseBackward"
+    monkeypatch.setattr(Vendor, "favours", lambda self, problem, config, target: problem.name == "conv")
+    assert tw.conv(x, w, padding=(7, 9)).grad_fn.name() == "TapwiseBackward"
 
 
 def test_plain_dispatch_records_and_casts_nothing(arrays, device):

@@ -26,7 +26,9 @@ def sampled_solutions(problem, target, thorough=True):
             assert str(reason), f"{name} declines without a reason"
             continue
         frugal = min(solutions, key=lambda solution: solution.workspace_bytes)
-        yield from {id(solution): solution for solution in (*solutions[:2], *[solutions[-1], frugal] * thorough)}.values()
+        yield from {
+            id(solution): solution for solution in (*solutions[:2], *[solutions[-1], frugal] * thorough)
+        }.values()
 
 
 def make_data(case, problem):

@@ -34,7 +34,9 @@ def test_new_image_sizes_stop_compiling(algorithm, operator):
         for n, height, width in sizes:
             size = f"{height}x{width}"
             dy = f"dy={n}x128x{size}" if "backward" in operator else ""
-            problem = parse(f"{operator} float16 cuda x={n}x128x{size} offset={n}x18x{size} w=128x128x3x3 padding=1 {dy}")
+            problem = parse(
+                f"{operator} float16 cuda x={n}x128x{size} offset={n}x18x{size} w=128x128x3x3 padding=1 {dy}"
+            )
             solution = chooser.choose(problem, Options(algorithm=algorithm), TARGETS["sm_90"])
             found |= {step.variant for step in solution.steps}
         return found

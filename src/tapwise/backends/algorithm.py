@@ -3,10 +3,10 @@
 from __future__ import annotations
 
 from abc import ABC, abstractmethod
-from collections.abc import Iterable
+from collections.abc import Callable, Iterable, Sequence
 from typing import TYPE_CHECKING, Any, Generic, NamedTuple, TypeAlias, TypeVar
 
-from tapwise.arrays.kind import Switches
+from tapwise.arrays.kind import Array, Switches
 from tapwise.problems.problem import Problem
 
 if TYPE_CHECKING:
@@ -23,6 +23,9 @@ REPRODUCIBLE = frozenset({DETERMINISTIC, BATCH_INVARIANT})
 
 #: A back end's list: problem name, then algorithm name in order of preference, then "module.Class".
 Listing: TypeAlias = dict[str, dict[str, str]]
+
+#: From the inputs, with None for those that are absent, to a new result. The library may differentiate it.
+Shortcut: TypeAlias = Callable[[Sequence[Array]], Array]
 
 ProblemT = TypeVar("ProblemT", bound=Problem)
 ConfigT = TypeVar("ConfigT")
@@ -65,6 +68,10 @@ class Solver(ABC, Generic[ProblemT, ConfigT]):
     def favours(self, problem: ProblemT, config: ConfigT, target: Target) -> bool:
         """The heuristic: False if an algorithm further down the list is expected to be faster."""
         return True
+
+    def shortcut(self, problem: ProblemT, config: ConfigT) -> Shortcut | None:
+        """For `vendor`: the whole problem as one call of the array library, which spares the host a schedule's cost."""
+        return None
 
 
 Algorithm: TypeAlias = Solver[Any, Any]

@@ -34,7 +34,7 @@ def lifted_window(window: Window, rank: int) -> Window:
 
 
 class _Phase(NamedTuple):
-    """Along one axis, the positions of `dx` that leave one remainder by the stride, as a stride-1 convolution of `dy`."""
+    """Along one axis, the positions of `dx` with one remainder by the stride, as a stride-1 convolution of `dy`."""
 
     positions: range
     taps: range  # those that reach these positions, last first
@@ -112,7 +112,7 @@ def _exchanged_channels(w: View, sizes: ConvSizes) -> View:
 
 
 def _parts(problem: ConvBackwardData, dy: View, w: View, dx: View) -> Iterator[tuple[Conv | None, View, View, View]]:
-    """For each phase, its forward problem and that one's x, w and y. The problem is None if no tap reaches the phase."""
+    """For each phase, its forward problem and that one's x, w and y. The problem is None if no tap reaches it."""
     sizes, rank = problem.sizes, problem.sizes.window.rank
     for phases in itertools.product(*(_phases(sizes.window, axis) for axis in range(rank))):
         x, part_w, y = dy, w, dx

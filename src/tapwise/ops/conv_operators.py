@@ -14,8 +14,11 @@ import numpy as np
 
 from tapwise.arrays import kind_of
 from tapwise.arrays.kind import Array
+from tapwise.backends.algorithm import VENDOR
+from tapwise.errors import NoAlgorithmError
 from tapwise.ops import activation
-from tapwise.ops.operator import Operator, Recorded
+from tapwise.ops.operator import Operator, Recorded, Run
+from tapwise.ops.request import solve
 from tapwise.problems.conv import Conv, ConvBackwardData, ConvBackwardFilter, ConvPass
 from tapwise.problems.spec import Spec
 
@@ -90,20 +93,40 @@ def _factors_and_activated(problem: Conv, arrays: Sequence[Array], result: Array
     return (*arrays[:2], result) if problem.activation else arrays[:2]
 
 
-def _unfused(call: Recorded, arrays: Sequence[Array]) -> Array | None:
-    """The activation as a step of its own, if its slope needs its input. Otherwise the result serves for that."""
-    problem: Conv = call.problem
-    if problem.activation is None:
+def _forward_detour(call: Recorded) -> Run | None:
+    if call.is_shortcut and _vendor_runs_backward(call):
+        return call.run  # PyTorch's own node makes the same calls, without a trip through Python
+    if _result_gives_slope(call.problem):
         return None
+
+    def unfused(arrays: tuple[Array, ...]) -> Array:
+        summed = call.operator.call(arrays, (*call.settings[:-1], None), options=call.options)
+        return activation.FORWARD.call((summed,), call.settings[-1:], options=call.options)
+
+    return unfused
+
+
+def _vendor_runs_backward(call: Recorded) -> bool:
+    problem: Conv = call.problem
+    dx, dw = (spec.dense(order=spec.image_order) for spec in (problem.x, problem.w))
+    data = ConvBackwardData(problem.y, problem.w, None, dx, problem.sizes)
+    weights = ConvBackwardFilter(problem.y, problem.x, dw, problem.bias and problem.bias.dense(), problem.sizes)
+    try:
+        return all(VENDOR in solve(part, call.options, call.switches).attributes for part in (data, weights))
+    except NoAlgorithmError:  # for the backward pass to raise, if it needs that gradient
+        return False
+
+
+def _result_gives_slope(problem: Conv) -> bool:
+    """Whether the activation has the same slope at its result as at its input, which then need not be kept."""
+    if problem.activation is None:
+        return True
     match problem.activation.kind, problem.activation.coefficients:
-        case "identity" | "relu", _:
-            return None
-        case "leaky_relu", (slope,) if slope >= 0:
-            return None
-        case "clipped_relu", (ceiling,) if _is_exact(ceiling, problem.dtype):
-            return None
-    summed = call.operator.call(tuple(arrays), (*call.settings[:-1], None), options=call.options)
-    return activation.FORWARD.call((summed,), call.settings[-1:], options=call.options)
+        case "leaky_relu", (slope,):
+            return slope >= 0
+        case "clipped_relu", (ceiling,):
+            return _is_exact(ceiling, problem.dtype)
+    return problem.activation.kind in ("identity", "relu")
 
 
 @np.errstate(over="ignore")
@@ -139,7 +162,7 @@ FORWARD = Operator(
     casts=True,
     gradient=_forward_gradient,
     saves=_factors_and_activated,
-    decomposed=_unfused,
+    detour=_forward_detour,
 )
 TRANSPOSED = Operator(
     ConvBackwardData,

@@ -3,14 +3,13 @@
 from __future__ import annotations
 
 import contextlib
-import functools
 import marshal
 from collections.abc import Callable, Hashable, Sequence
 from dataclasses import dataclass, field
 from typing import Any, TypeVar
 
 from tapwise.arrays import is_compiling, kind_of
-from tapwise.arrays.kind import Array, Kind
+from tapwise.arrays.kind import Array, Kind, Switches
 from tapwise.engine.options import Options, current
 from tapwise.errors import ArgumentError
 from tapwise.ops.binding import Binding
@@ -26,7 +25,10 @@ MEMO_SIZE = 4096  # distinct calls of one operator or plan; a few kilobytes each
 _MARSHAL_VERSION = 2  # the last whose bytes do not depend on reference counts
 
 
-@dataclass(frozen=True, slots=True)
+Run = Callable[[tuple[Array, ...]], Any]
+
+
+@dataclass(slots=True)
 class Recorded:
     """A call that has been validated and planned, without its data."""
 
@@ -34,7 +36,10 @@ class Recorded:
     problem: Any
     settings: tuple[Any, ...]
     options: Options
-    run: Callable[[tuple[Array, ...]], Any]
+    switches: Switches
+    run: Run
+    is_shortcut: bool  # `run` is one call of the array library, which could differentiate it by itself
+    traced: Run | None = None  # `run` where a gradient is required; worked out when one first is
 
 
 #: From the record of a call, the arrays that it saved, whether each one's gradient is wanted, and the gradient
@@ -62,8 +67,8 @@ class Operator:
     gradient: GradientRule | None = None
     #: From the problem, the arrays and the result, those that `gradient` needs.
     saves: Callable[[Any, Sequence[Array], Array], Sequence[Array]] = lambda problem, arrays, result: arrays
-    #: For a call that needs a gradient: its result by way of other operators, or None if `gradient` can serve.
-    decomposed: Callable[[Recorded, Sequence[Array]], Array | None] | None = None
+    #: Another way to run a call that needs a gradient, or None for one node that uses `gradient`.
+    detour: Callable[[Recorded], Run | None] = lambda call: None
     _calls: dict[Hashable, Recorded] = field(default_factory=dict, init=False, repr=False)
 
     def implements(self, function: FunctionT) -> FunctionT:
@@ -102,9 +107,11 @@ class Operator:
             return call.run(arrays)
         if out is not None:
             raise self.untraceable()
-        if self.decomposed and (result := self.decomposed(call, arrays)) is not None:
-            return result
-        return _autograd().record(call, *arrays)
+        if call.traced is None:
+            from tapwise.ops.autograd import record
+
+            call.traced = self.detour(call) or (lambda arrays: record(call, *arrays))
+        return call.traced(arrays)
 
     def _key(self, kind: Kind, arrays: Sequence[Array], settings: Any, blend: Any, options: Options) -> Hashable:
         return kind.key(arrays, self.problem_type.switches), marshal.dumps((settings, blend), _MARSHAL_VERSION), options
@@ -118,8 +125,14 @@ class Operator:
         given = present(self.arrays + self.results, arrays)
         specs = {name: kind.describe(self.label(name), array) for name, array in given.items()}
         request = Request.create(self, specs, dict(zip(self.settings, settings, strict=True)), blend)
-        solution = solve(request.problem, options, kind.switches(self.problem_type.switches, request.problem.device))
-        call = Recorded(self, request.problem, settings, options, Binding(request, solution, kind, given, None).run)
+        problem = request.problem
+        switches = kind.switches(problem.switches, problem.device)
+        solution = solve(problem, options, switches)
+        # A shortcut knows nothing of `out` and `layout`, and leaves autocast on.
+        is_plain = self.casts and given.keys() <= set(self.arrays) and request.specs == problem.operands
+        shortcut = solution.algorithm.shortcut(problem, solution.config) if is_plain else None
+        run = shortcut or Binding(request, solution, kind, given, None).run
+        call = Recorded(self, problem, settings, options, switches, run, is_shortcut=shortcut is not None)
         return remember(self._calls, self._key(kind, arrays, settings, blend, options), call)
 
     def label(self, name: str) -> str:
@@ -158,10 +171,3 @@ def remember(memo: dict[Hashable, ValueT], key: Hashable, value: ValueT) -> Valu
         memo.clear()
     memo[key] = value
     return value
-
-
-@functools.cache
-def _autograd() -> Any:
-    from tapwise.ops import autograd
-
-    return autograd

@@ -101,7 +101,13 @@ def _random_layer(seed):
 SMALL = ("float32", 2, 16, 8, (3, 5))
 SMALL_HALF = ("float16", *SMALL[1:])
 SQUARE = {"kernel": (3, 3), "padding": 1}
-SLICED = {"x": "@4000,200,20,2:unaligned", "w": "@1,8,400,130", "offset": "@0,50,7,1", "bias": "@3", "dy": "@900,100,1,9"}
+SLICED = {
+    "x": "@4000,200,20,2:unaligned",
+    "w": "@1,8,400,130",
+    "offset": "@0,50,7,1",
+    "bias": "@3",
+    "dy": "@900,100,1,9",
+}
 MIRRORED = {"x": "@240,-15,5,-1", "mask": "@-45,15,-5,1"}
 WIDE_OFFSETS = {"offset": ":float32", "mask": ":float32"}
 STRIDED_GRADIENTS = "dx=2x16x3x5@2000,100,16,2 doffset=2x6x3x5:last dmask=2x3x3x5@135,15,5,1 dw=8x16x1x3@1,8,999,128"

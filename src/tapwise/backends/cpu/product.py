@@ -17,18 +17,19 @@ DEPTH = 320
 
 
 class Tile(NamedTuple):
-    """The shape of a register tile. Each field is a `Constant`."""
+    """The shape of a register tile. Each capital is a `Constant`."""
 
     ROWS: Any
     VECTORS: Any
     LANES: Any
     BUNDLED: Any
+    depth: int = DEPTH
 
     @classmethod
     def fitting(cls, isa: Isa, vectors: int, lanes: int, bundled: bool) -> "Tile":
         """The tallest tile `vectors` wide: three quarters of the registers hold sums, and the rest operands."""
         rows = min(isa.registers * 3 // 4 // vectors, 8)  # each row takes a general register for its pointer
-        return cls(*map(Constant, (rows, vectors, lanes, bundled)))
+        return cls(Constant(rows), Constant(vectors), Constant(lanes), Constant(bundled))
 
     @property
     def width(self) -> int:
@@ -77,9 +78,9 @@ def _multiply_panel(c, c_pitch, a, a_pitch, a_step, b, b_step, rows, depth, adds
 def multiply(c, c_pitch, a, b, rows, panels, depth, adds, tile):
     """C = A @ B, or C += A @ B if `adds`. C has `rows` rows, `c_pitch` apart, of `panels` whole panels.
 
-    The order of each sum depends on `depth` alone, so its bits do not depend on the rows around it.
+    The order of each sum depends on the depths alone, so its bits do not depend on the rows around it.
     """
-    passes = (depth + DEPTH - 1) // DEPTH
+    passes = (depth + tile.depth - 1) // tile.depth
     for index in range(passes):
         first, last = depth * index // passes, depth * (index + 1) // passes
         for panel in range(panels):

@@ -6,7 +6,7 @@ import triton
 import triton.language as tl
 
 from tapwise.backends.algorithm import Target
-from tapwise.backends.gpu.indexing import program_index
+from tapwise.backends.gpu.indexing import power_of_two, program_index
 from tapwise.backends.gpu.launch import Constant, launch, multiple, needs_wide_indices, stride
 from tapwise.backends.schedule import Schedule, View
 from tapwise.problems import dtypes
@@ -17,7 +17,7 @@ _LEAST_STRETCH = 512  # of depth in a split; below it, storing the partial resul
 
 def tile_side(size: int, most: int) -> int:
     """The side of a tile for an axis of `size`: a power of two that `tl.dot` accepts."""
-    return max(LEAST_SIDE, min(most, 1 << (size - 1).bit_length()))
+    return max(LEAST_SIDE, min(most, power_of_two(size)))
 
 
 def precision(dtype: str, target: Target) -> str:
@@ -47,10 +47,12 @@ class Tiling:
         tile_depth = tile_side(depth, 128 // itemsize)
         stage_bytes = (tile_rows + tile_columns) * tile_depth * itemsize
         stages = max(1, min(3, target.shared_bytes // 2 // stage_bytes))
-        return cls(tile_rows, tile_columns, tile_depth, 4, stages)
+        return cls(tile_rows, tile_columns, tile_depth, 8 if tile_rows * tile_columns >= 128 * 128 else 4, stages)
 
     @classmethod
-    def split(cls, rows: int, columns: int, depth: int, dtype: str, target: Target, copies: int = 1) -> tuple["Tiling", int]:
+    def split(
+        cls, rows: int, columns: int, depth: int, dtype: str, target: Target, copies: int = 1
+    ) -> tuple["Tiling", int]:
         """For a small result of a deep product: a tiling, and into how many parts to cut the depth to fill the GPU."""
         most_splits = max(1, depth // _LEAST_STRETCH)
         tiling = cls.of(rows, columns, depth, dtype, target, copies * most_splits)
@@ -63,14 +65,15 @@ def matmul(
     a: View,
     b: View,
     c: View,
+    tiling: Tiling,
     bias: View | None = None,
     *,
     split: bool = False,
     accumulate: bool = False,
-    tiling: Tiling | None = None,
 ) -> None:
-    """`c = a @ b + bias` for each group, with a (groups, rows, depth), b (groups, depth, columns), bias (groups, columns).
+    """`c = a @ b + bias` for each group.
 
+    `a` is (groups, rows, depth), `b` is (groups, depth, columns) and `bias` is (groups, columns).
     `c` is (groups, parts, rows / parts, columns), so that rows can span the images of a channels-first result.
     With `split` it is (groups, parts, rows, columns), and each part is the sum over one stretch of the depth.
     With `accumulate`, the product is added to what `c` holds.
@@ -78,11 +81,12 @@ def matmul(
     groups, rows, depth = a.spec.shape
     _, parts, part_rows, columns = c.spec.shape
     splits = parts if split else 1
-    tiling = tiling or Tiling.of(rows, columns, depth, a.spec.dtype, schedule.target, groups * splits)
     tiles = -(-rows // tiling.rows) * -(-columns // tiling.columns)
 
     def strides(view: View) -> tuple[object, ...]:
-        return tuple(stride(step if size > 1 else 0) for size, step in zip(view.spec.shape, view.spec.strides, strict=True))
+        return tuple(
+            stride(step if size > 1 else 0) for size, step in zip(view.spec.shape, view.spec.strides, strict=True)
+        )
 
     def size(value: int, *unit_strides: int) -> object:
         """Only along a contiguous axis does it help the compiler to know what divides a size."""
@@ -123,7 +127,7 @@ def sum_rows(schedule: Schedule, src: View, dst: View, *, accumulate: bool = Fal
     parts, width = dst.spec.shape[0], src.spec.size // rows
     part_rows = -(-rows // parts)
     tile_rows = 1 if width > 32768 else 32  # a wide sum has enough programs, and a narrow one needs loads in flight
-    tile_width = min(1 << (width - 1).bit_length(), 256 if tile_rows == 1 else 64)
+    tile_width = min(power_of_two(width), 256 if tile_rows == 1 else 64)
     launch(
         schedule,
         _sum_rows,
@@ -201,7 +205,9 @@ def _matmul(
         total = dot(a_tile, b_tile, total, PRECISION)
 
     if bias is not None:
-        total += tl.load(bias + group * bias_strides[0] + column[None, :] * bias_strides[1], live_columns).to(total.dtype)
+        total += tl.load(bias + group * bias_strides[0] + column[None, :] * bias_strides[1], live_columns).to(
+            total.dtype
+        )
     if part_rows is None:
         row_start = split * c_strides[1] + row * c_strides[2]
     else:
@@ -227,7 +233,9 @@ def _sum_rows(
     totals = tl.zeros((TILE_ROWS, TILE_WIDTH), accumulator(src.dtype.element_ty))
     for start in tl.range(part * part_rows, end, TILE_ROWS, loop_unroll_factor=4):
         row = start + tl.arange(0, TILE_ROWS)[:, None]
-        totals += tl.load(src + row * width + source[None, :], (row < end) & (index < width)[None, :], 0).to(totals.dtype)
+        totals += tl.load(src + row * width + source[None, :], (row < end) & (index < width)[None, :], 0).to(
+            totals.dtype
+        )
     total = tl.sum(totals, 0)
     dst += part * width + index
     if accumulate:

@@ -31,6 +31,7 @@ class Epilogue(NamedTuple):
     has_bias: bool
     has_residual: bool
     blends: bool
+    only_clamps: bool  # `clamp` is all that is left to do after the bias and the residual
     floor: Any
     ceiling: Any
     ACTIVATION: Any
@@ -51,7 +52,8 @@ class Epilogue(NamedTuple):
         real = np.dtype(dtypes.accumulator(y.spec.dtype)).type
         floor, ceiling, curve = _as_clamp(activation or Activation("identity"))
         bias = bias and schedule.staged_input(bias, y.spec.dtype)
-        present = bias is not None, residual is not None, blend != OVERWRITE
+        present: tuple[bool, ...] = bias is not None, residual is not None, blend != OVERWRITE
+        present += (blend == OVERWRITE and curve.kind == "identity",)
         with np.errstate(over="ignore"):
             bounds, weights = (real(floor), real(ceiling)), tuple(map(real, blend))
         return cls(
@@ -101,8 +103,12 @@ def finish(epilogue, sums, y, y_step, residual, residual_step, count, LANES):
 
 @simd.routine
 def activate(epilogue, sums):
-    clamped = simd.minimum(epilogue.ceiling, simd.maximum(epilogue.floor, sums))
-    return epilogue.ACTIVATION(clamped, epilogue.coefficients)
+    return epilogue.ACTIVATION(clamp(epilogue, sums), epilogue.coefficients)
+
+
+@simd.routine
+def clamp(epilogue, sums):
+    return simd.minimum(epilogue.ceiling, simd.maximum(epilogue.floor, sums))
 
 
 def add_bias_gradient(schedule: Schedule, problem: ConvBackwardFilter) -> None:

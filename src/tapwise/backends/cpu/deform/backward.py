@@ -25,6 +25,7 @@ from tapwise.backends.schedule import Schedule, View
 from tapwise.problems.deform import DeformConvBackward
 
 TILE_VECTORS = 3  # divides the columns of a 3×3 kernel
+TILE_DEPTH = 144  # rows of these panels straddle two cache lines; twice the depth measured 7% slower
 SUM_CHUNK = 1 << 14  # elements that one task sums
 SUM_LANES = 16
 
@@ -75,7 +76,7 @@ class Backward(Solver[DeformConvBackward, Division]):
 
     def schedule(self, problem: DeformConvBackward, config: Division, schedule: Schedule) -> None:
         layout = Layout.create(problem, schedule.target)
-        tile = Tile.fitting(layout.isa, TILE_VECTORS, layout.lanes, layout.bundle > 1)
+        tile = Tile.fitting(layout.isa, TILE_VECTORS, layout.lanes, layout.bundle > 1)._replace(depth=TILE_DEPTH)
         wanted = _Wanted(*map(bool, (problem.dx, problem.doffset or problem.dmask, problem.dw, problem.dbias)))
         slabs = layout.bordered_slabs(schedule, config.images) if wanted.dfield or wanted.dw else None
 

@@ -21,9 +21,13 @@ PassT = TypeVar("PassT", Lrn, LrnBackward)
 
 TASKS_PER_WORKER = 8
 WORK_PER_ELEMENT = 16  # bytes that could be moved in the time that one sweep takes
-SHORT_ROW = 16  # shorter rows waste more of each vector than it costs to change the memory order and back
 #: The power is a long chain of dependent steps, and four chains at once are 15% faster than two.
 REGISTERS, MOST_VECTOR_BYTES = 4, 128
+
+
+def _lanes(problem: Lrn | LrnBackward, target: Target) -> int:
+    vector_bytes = min(MOST_VECTOR_BYTES, REGISTERS * isa_of(target).vector_bytes)
+    return vector_bytes // dtypes.ITEMSIZE[dtypes.accumulator(problem.x.dtype)]
 
 
 class _Tiled:
@@ -32,8 +36,7 @@ class _Tiled:
     def __init__(self, problem: Lrn | LrnBackward, order: Order, schedule: Schedule, sweeps: int) -> None:
         self.problem, self.order, self.schedule, self.sweeps = problem, order, schedule, sweeps
         self.wide = dtypes.accumulator(problem.x.dtype)
-        vector_bytes = min(MOST_VECTOR_BYTES, REGISTERS * isa_of(schedule.target).vector_bytes)
-        self.lanes = vector_bytes // dtypes.ITEMSIZE[self.wide]
+        self.lanes = _lanes(problem, schedule.target)
         self.grid = cut_tiles(grid_of(problem.x.shape, order, problem.norm), self.lanes)
         self.tasks = min(count_tiles(self.grid), TASKS_PER_WORKER * schedule.target.workers)
         self.work = problem.x.size * sweeps * WORK_PER_ELEMENT
@@ -88,7 +91,8 @@ class _Pass(Solver[PassT, Order]):
         x = problem.x
         orders = sorted((tuple(range(x.ndim)), channels_last(x.ndim)), key=lambda order: order != x.image_order)
         own, other = (grid_of(x.shape, order, problem.norm).columns.size for order in orders)
-        return orders[::-1] if own < min(SHORT_ROW, other) else orders
+        # Rows shorter than a vector cost twice as much as changing the memory order and back.
+        return orders[::-1] if own < _lanes(problem, target) <= other else orders
 
     def attributes(self, problem: PassT, config: Order) -> frozenset[str]:
         return REPRODUCIBLE

@@ -1,4 +1,4 @@
-"""Moving runs of neighbouring elements: as bytes, or converted and blended."""
+"""Moving runs of neighbouring elements: as bytes, repeated, or converted and blended."""
 
 from typing import Any, NamedTuple
 
@@ -12,12 +12,30 @@ from tapwise.backends.cpu.simd.types import HALVES, is_absent
 from tapwise.backends.cpu.storage import CACHE_LINE
 from tapwise.problems.relayout import Relayout
 
+WORDS = (1, 2, 4, 8)  # bytes
+SHORTEST_REPETITION = 8
+
 
 class Conversion(NamedTuple):
     src: Constant
     dst: Constant
     result: np.floating[Any]  # the blend's factors, in the type of the arithmetic
     existing: np.floating[Any]
+
+
+class Repetition(NamedTuple):
+    """Stands in for a conversion where each run is one word of the source, over and over."""
+
+    word: Constant
+
+
+def repetition_of(problem: Relayout) -> Repetition | None:
+    """None unless the source is broadcast along the destination's rows."""
+    if not problem.moves_bits or problem.src.itemsize not in WORDS or problem.canonical is None:
+        return None
+    size, src, dst = problem.canonical.axes[-1]
+    repeats = (src, dst) == (0, 1) and size >= SHORTEST_REPETITION
+    return Repetition(Constant(f"uint{8 * problem.src.itemsize}")) if repeats else None
 
 
 def conversion_of(problem: Relayout) -> Conversion | None:
@@ -66,16 +84,31 @@ def _convert_run(src, dst, end, conversion, LANES):
 
 
 @simd.routine
+def _repeat_run(src, dst, end, LANES):
+    value = simd.splat(src[0], LANES)
+    for index in range(0, end, LANES):
+        simd.store(dst, index, value)
+    simd.store(dst, end, value)
+
+
+@simd.generic
+def _move_run(src, dst, end, conversion, LANES):
+    if is_absent(conversion):
+        return lambda src, dst, end, conversion, LANES: _copy_run(src, dst, end, LANES)
+    if conversion.instance_class is Repetition:
+        return lambda src, dst, end, conversion, LANES: _repeat_run(
+            simd.pointer_to(src, conversion.word), simd.pointer_to(dst, conversion.word), end, LANES
+        )
+    return lambda src, dst, end, conversion, LANES: _convert_run(
+        simd.pointer_to(src, conversion.src), simd.pointer_to(dst, conversion.dst), end, conversion, LANES
+    )
+
+
+@simd.routine
 def move_long_runs(src, src_offsets, dst, dst_offsets, count, length, conversion, LANES):
     """Runs of at least one vector. The last vector of each overlaps the one before."""
-    end = length - LANES
     for run in range(count):
-        source, target = src + src_offsets[run], dst + dst_offsets[run]
-        if conversion is None:
-            _copy_run(source, target, end, LANES)
-        else:
-            source_values = simd.pointer_to(source, conversion.src)
-            _convert_run(source_values, simd.pointer_to(target, conversion.dst), end, conversion, LANES)
+        _move_run(src + src_offsets[run], dst + dst_offsets[run], length - LANES, conversion, LANES)
 
 
 @simd.generic

@@ -4,9 +4,10 @@ from collections.abc import Iterable
 
 from tapwise.backends.algorithm import REPRODUCIBLE, Declined, Solver, Target
 from tapwise.backends.cpu import simd
-from tapwise.backends.cpu.launch import launch
+from tapwise.backends.cpu.isa import isa_of
+from tapwise.backends.cpu.launch import Constant, launch
 from tapwise.backends.cpu.relayout import tiles, transpose
-from tapwise.backends.cpu.relayout.moves import conversion_of, move_runs, widest_move
+from tapwise.backends.cpu.relayout.moves import conversion_of, move_runs, repetition_of, widest_move
 from tapwise.backends.cpu.storage import CACHE_LINE, Table, entries
 from tapwise.backends.schedule import Schedule
 from tapwise.problems.relayout import Axis, Relayout
@@ -66,6 +67,10 @@ def _schedule_tiles(problem: Relayout, schedule: Schedule) -> None:
     length, axes = tiles.byte_axes(problem)
     sizes = problem.src.itemsize, problem.dst.itemsize
     along = Axis(length * sizes[0], 1, 1) if problem.moves_bits else Axis(length, *sizes)
+    lanes = widest_move(problem, schedule.target)
+    if repetition := repetition_of(problem):
+        along = axes.pop(0)
+        length, lanes = along.size, Constant(isa_of(schedule.target).vector_bytes // along.dst)
     unit = max(along.src, along.dst)
     run = tiles.cut([along], TILE_BYTES // unit)
     area = max(1, TILE_BYTES // (run.count * unit))
@@ -86,8 +91,8 @@ def _schedule_tiles(problem: Relayout, schedule: Schedule) -> None:
         tiling=tiling,
         row_offsets=(rows.offsets("src"), rows.offsets("dst")),
         column_offsets=(columns.offsets("src"), columns.offsets("dst")),
-        conversion=conversion_of(problem),
-        LANES=widest_move(problem, schedule.target),
+        conversion=repetition or conversion_of(problem),
+        LANES=lanes,
     )
 
 

@@ -97,7 +97,7 @@ def share_out(axes: Sequence[Axis], as_row: Wanted, as_column: Wanted) -> tuple[
 
 def cut(axes: Sequence[Axis], wanted: int, least: int = 1) -> Side:
     """A side of about `wanted` elements, from the first of `axes`. None is shorter than `least`, if `axes` is not."""
-    inner = 1
+    inner, wanted = 1, max(wanted, least)
     for position, (size, src, dst) in enumerate(axes):
         if inner * size > wanted + wanted // 2:
             step = max(wanted // inner, -(-least // inner))

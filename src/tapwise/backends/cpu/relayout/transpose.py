@@ -19,12 +19,18 @@ from tapwise.backends.cpu.relayout.blocks import (
     power_of_two_within,
     transpose_block,
 )
-from tapwise.backends.cpu.relayout.moves import conversion_of, move_long_runs, move_runs, widest_move
+from tapwise.backends.cpu.relayout.moves import (
+    WORDS,
+    conversion_of,
+    move_long_runs,
+    move_runs,
+    repetition_of,
+    widest_move,
+)
 from tapwise.backends.cpu.storage import CACHE_LINE, Table, entries, stack_bytes
 from tapwise.backends.schedule import Schedule
 from tapwise.problems.relayout import Axis, Relayout
 
-WORDS = (1, 2, 4, 8)  # bytes
 SHORT = 7  # a packed axis up to this length gets a block of its own, which still fits in 16 registers
 STRIP_COLUMNS = 16
 MOST_OFFSETS = 512  # bounds the tables that a plan holds
@@ -137,7 +143,7 @@ def is_worthwhile(problem: Relayout, target: Target) -> bool:
         block = _arrange(problem, target).block
     except Declined:
         return False
-    return block.rows * block.columns >= 8
+    return block.rows * block.columns >= 8 and repetition_of(problem) is None
 
 
 def _rows_collide(arrangement: Arrangement) -> bool:

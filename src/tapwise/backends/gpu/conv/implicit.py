@@ -55,7 +55,9 @@ class Forward(Solver[Conv, Tiling]):
     def schedule(self, problem: Conv, config: Tiling, schedule: Schedule) -> None:
         sizes, bias, residual = problem.sizes, schedule.get("bias"), schedule.get("residual")
         arguments = _gather_arguments(problem, config, schedule)
-        activation, coefficients = activations.value(problem.activation, problem.dtype) if problem.activation else (None, None)
+        activation, coefficients = (
+            activations.value(problem.activation, problem.dtype) if problem.activation else (None, None)
+        )
 
         def place(view: View) -> tuple[Any, ...]:
             rows = indexing.walk(view.spec, arguments["LAYER"].wide, (0, *range(2, view.spec.ndim)))
@@ -108,7 +110,9 @@ class BackwardFilter(Solver[ConvBackwardFilter, FilterConfig]):
         tiles = -(-sizes.group_outputs // tiling.rows) * -(-arguments["LAYER"].depth // tiling.columns)
         dw = oriented(schedule["dw"], problem)
         with weights.partial_gradients(schedule, dw, config.splits, problem.blend) as partials:
-            launch(schedule, _backward_filter, (tiles * sizes.groups, config.splits), **arguments, dy=dy, partials=partials)
+            launch(
+                schedule, _backward_filter, (tiles * sizes.groups, config.splits), **arguments, dy=dy, partials=partials
+            )
 
 
 def _gather_arguments(problem: Conv | ConvBackwardFilter, tiling: Tiling, schedule: Schedule) -> dict[str, Any]:
@@ -132,7 +136,9 @@ def _gather(x, axes, row, rows, group, k, LAYER: tl.constexpr):
     """The input under each of the output positions `row`, at each (tap, channel) `k`. Padding reads as zero."""
     live = (row < rows)[:, None] & (k < LAYER.depth)[None, :]
     tap, row_index, tap_index = k // LAYER.inputs, tl.zeros_like(row), tl.zeros_like(k)
-    RUN: tl.constexpr = min(LAYER.inputs & (0 - LAYER.inputs), k.shape[0])  # of `k` with one tap, which makes one wide load
+    RUN: tl.constexpr = min(
+        LAYER.inputs & (0 - LAYER.inputs), k.shape[0]
+    )  # of `k` with one tap, which makes one wide load
     step = tl.full((), 1, row.dtype)
     for inward in tl.static_range(len(axes)):
         axis = axes[len(axes) - 1 - inward]
@@ -144,7 +150,9 @@ def _gather(x, axes, row, rows, group, k, LAYER: tl.constexpr):
         row_index, tap_index, step = row_index + origin * step, tap_index + reach * step, step * axis.size
     CHANNELS: tl.constexpr = LAYER.groups * LAYER.inputs
     channel = group * LAYER.inputs + k % LAYER.inputs
-    return tl.load(x + ((row * step + row_index) * CHANNELS)[:, None] + (tap_index * CHANNELS + channel)[None, :], live, 0)
+    return tl.load(
+        x + ((row * step + row_index) * CHANNELS)[:, None] + (tap_index * CHANNELS + channel)[None, :], live, 0
+    )
 
 
 @triton.jit
@@ -162,7 +170,10 @@ def _forward(
 ):  # fmt: skip
     COLUMN_TILES: tl.constexpr = (LAYER.outputs + TILE.columns - 1) // TILE.columns
     program = program_index(LAYER.wide)
-    column, group = program % COLUMN_TILES * TILE.columns + tl.arange(0, TILE.columns), program // COLUMN_TILES % LAYER.groups
+    column, group = (
+        program % COLUMN_TILES * TILE.columns + tl.arange(0, TILE.columns),
+        program // COLUMN_TILES % LAYER.groups,
+    )
     row = program // (COLUMN_TILES * LAYER.groups) * TILE.rows + tl.arange(0, TILE.rows)
     output, live_outputs = group * LAYER.outputs + column, (column < LAYER.outputs)[None, :]
 
@@ -195,7 +206,9 @@ def _backward_filter(x, dy, partials, axes, rows, LAYER: tl.constexpr, TILE: tl.
     total = tl.zeros((TILE.rows, TILE.columns), partials.dtype.element_ty)
     for start in range(split.to(program.dtype) * TILE.depth, rows, tl.num_programs(1) * TILE.depth):
         row = start + tl.arange(0, TILE.depth).to(program.dtype)
-        gradient = tl.load(dy + row[None, :] * (LAYER.groups * LAYER.outputs) + output, live_outputs & (row < rows)[None, :], 0)
+        gradient = tl.load(
+            dy + row[None, :] * (LAYER.groups * LAYER.outputs) + output, live_outputs & (row < rows)[None, :], 0
+        )
         total = dot(gradient, _gather(x, axes, row, rows, group, k, LAYER), total, LAYER.precision)
     partials += split.to(tl.int64) * (LAYER.groups * LAYER.outputs * LAYER.depth)
     tl.store(partials + output * LAYER.depth + k[None, :], total, live_outputs & (k < LAYER.depth)[None, :])

@@ -13,8 +13,8 @@ import triton.language as tl
 from tapwise.backends.gpu.deform import sampler
 from tapwise.backends.gpu.deform.chunks import Chunk
 from tapwise.backends.gpu.deform.columns_kernels import column_index
-from tapwise.backends.gpu.launch import launch, stride
 from tapwise.backends.gpu.indexing import program_index
+from tapwise.backends.gpu.launch import launch, stride
 from tapwise.backends.gpu.matmul import dot, within
 from tapwise.backends.schedule import Schedule, View
 
@@ -30,7 +30,7 @@ class BinTile:
     channels: int
     warps: int
     stages: int
-    registers: int = 255
+    registers: int  # a cap keeps the rare sample-by-sample path from costing the usual one its occupancy
 
 
 def gather_input_gradient(schedule: Schedule, chunk: Chunk, dcolumns: View, dx: View, tile: BinTile) -> None:
@@ -43,7 +43,7 @@ def gather_input_gradient(schedule: Schedule, chunk: Chunk, dcolumns: View, dx: 
     entries = schedule.scratch((4 * planes * layer.taps * pixels,), "int32")
 
     def sort(entries: View | None) -> None:
-        points = {name: chunk.arguments[name] for name in ("offset", "offset_strides", "geometry", "LAYER")}
+        points = {name: chunk.arguments[name] for name in ("offset", "strides", "geometry", "LAYER")}
         grid = (planes * layer.taps * -(-pixels // 256),)
         launch(schedule, _sort, grid, counters=counters, entries=entries, BLOCK=256, **points)
 
@@ -68,14 +68,14 @@ def gather_input_gradient(schedule: Schedule, chunk: Chunk, dcolumns: View, dx: 
 
 
 @triton.jit
-def _sort(offset, counters, entries, offset_strides, geometry, LAYER: tl.constexpr, BLOCK: tl.constexpr):
+def _sort(offset, counters, entries, strides, geometry, LAYER: tl.constexpr, BLOCK: tl.constexpr):
     """Counts each bin's samples. With `entries`, the counters are cursors, and each sample is also listed there."""
     program = program_index(LAYER.wide)
     pixels = geometry.out_height * geometry.out_width
     blocks = tl.cdiv(pixels, BLOCK)
     pixel = program % blocks * BLOCK + tl.arange(0, BLOCK)
     tap, plane = program // blocks % LAYER.taps, program // (blocks * LAYER.taps)
-    top, left, _, _, _ = _point(offset, None, offset_strides, None, plane, tap, pixel, pixel < pixels, geometry, LAYER)
+    top, left, _, _, _ = _point(offset, None, strides, plane, tap, pixel, pixel < pixels, geometry, LAYER)
 
     patch_rows, patch_columns = tl.cdiv(geometry.height, PATCH_HEIGHT), tl.cdiv(geometry.width, PATCH_WIDTH)
     for corner in tl.static_range(4):
@@ -86,7 +86,9 @@ def _sort(offset, counters, entries, offset_strides, geometry, LAYER: tl.constex
             listed &= y % PATCH_HEIGHT == 0
         if corner % 2:
             listed &= x % PATCH_WIDTH == 0
-        counter = counters + ((plane * patch_rows + y // PATCH_HEIGHT) * patch_columns + x // PATCH_WIDTH) * COUNTER_STRIDE
+        counter = (
+            counters + ((plane * patch_rows + y // PATCH_HEIGHT) * patch_columns + x // PATCH_WIDTH) * COUNTER_STRIDE
+        )
         position = tl.atomic_add(counter, 1, listed, sem="relaxed")
         if entries is not None:
             tl.store(entries + position, pixel * LAYER.taps + tap, listed)
@@ -104,21 +106,21 @@ def _place_bins(counters, bins, BLOCK: tl.constexpr):
 
 
 @triton.jit
-def _point(offset, mask, offset_strides, mask_strides, plane, tap, pixel, live, geometry, LAYER: tl.constexpr):
+def _point(offset, mask, strides, plane, tap, pixel, live, geometry, LAYER: tl.constexpr):
     """`sampler.locate` for a list of samples of one image and offset group."""
     image, channel = plane // LAYER.offset_groups, plane % LAYER.offset_groups * LAYER.taps + tap
-    offset += image * offset_strides[0] + 2 * channel * offset_strides[1] + pixel * offset_strides[2]
+    offset += image * strides.offset[0] + 2 * channel * strides.offset[1] + pixel * strides.offset[2]
     if mask is None:
         factor = live.to(LAYER.real)
     else:
-        factor = tl.load(mask + image * mask_strides[0] + channel * mask_strides[1] + pixel * mask_strides[2], live, 0)
-    offsets = tl.load(offset, live, 0), tl.load(offset + offset_strides[1], live, 0), factor
+        factor = tl.load(mask + image * strides.mask[0] + channel * strides.mask[1] + pixel * strides.mask[2], live, 0)
+    offsets = tl.load(offset, live, 0), tl.load(offset + strides.offset[1], live, 0), factor
     return sampler.locate(offsets, pixel // geometry.out_width, pixel % geometry.out_width, tap, geometry, LAYER)
 
 
 @triton.jit
 def _gather(
-    offset, mask, dcolumns, dx, counters, entries, offset_strides, mask_strides, dx_strides, geometry,
+    offset, mask, dcolumns, dx, counters, entries, strides, dx_strides, geometry,
     LAYER: tl.constexpr, TILE: tl.constexpr,
 ):  # fmt: skip
     """A program sums one bin for a tile of channels."""
@@ -142,7 +144,7 @@ def _gather(
         live = position < end
         entry = tl.load(entries + position, live, 0).to(program.dtype)
         pixel, tap = entry // LAYER.taps, entry % LAYER.taps
-        top, left, fy, fx, factor = _point(offset, mask, offset_strides, mask_strides, plane, tap, pixel, live, geometry, LAYER)
+        top, left, fy, fx, factor = _point(offset, mask, strides, plane, tap, pixel, live, geometry, LAYER)
         y, x = (top - patch_top).to(LAYER.real) + fy, (left - patch_left).to(LAYER.real) + fx
         weights = _hat(y[None, :] - cell_y.to(LAYER.real)) * factor[None, :] * _hat(x[None, :] - cell_x.to(LAYER.real))
         index = column_index((first_row + pixel)[:, None], tap[:, None], channel, LAYER)
@@ -155,7 +157,7 @@ def _gather(
         for single in range(begin, end):
             entry1 = tl.load(entries + single).to(program.dtype)
             pixel1, tap1 = entry1 // LAYER.taps, entry1 % LAYER.taps
-            point = _point(offset, mask, offset_strides, mask_strides, plane, tap1, pixel1, entry1 >= 0, geometry, LAYER)
+            point = _point(offset, mask, strides, plane, tap1, pixel1, entry1 >= 0, geometry, LAYER)
             below, right = patch_top + cell_y - point[0], patch_left + cell_x - point[1]
             weight = _hat(below - point[2]) * _hat(right - point[3]) * point[4]
             row = tl.load(dcolumns + column_index(first_row + pixel1, tap1, channel, LAYER), live_channels, 0)

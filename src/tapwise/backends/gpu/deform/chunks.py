@@ -10,7 +10,7 @@ from typing import Any
 import triton.language as tl
 
 from tapwise.backends.algorithm import Declined
-from tapwise.backends.gpu.deform.sampler import Geometry, Layer, Tile
+from tapwise.backends.gpu.deform.sampler import Geometry, Layer, Strides, Tile
 from tapwise.backends.gpu.launch import launch, needs_wide_indices
 from tapwise.backends.gpu.matmul import precision
 from tapwise.backends.schedule import Schedule, View
@@ -103,10 +103,16 @@ class Chunk:
     def arguments(self) -> dict[str, Any]:
         """What every kernel takes to find the samples."""
         skipped = self.top * self.problem.sizes.window.output[1]
-        arguments = {"x": self.x, "geometry": self.geometry, "LAYER": self.layer}
-        for name, view in ("offset", self.offset), ("mask", self.mask):
-            arguments |= _pointer_and_strides(name, view and view.shift(skipped * view.spec.strides[2]))
-        return arguments
+        views = [view and view.shift(skipped * view.spec.strides[2]) for view in (self.offset, self.mask)]
+        offset, mask, strides = _point_arguments(*views)
+        return {
+            "x": self.x,
+            "offset": offset,
+            "mask": mask,
+            "strides": strides,
+            "geometry": self.geometry,
+            "LAYER": self.layer,
+        }
 
     def part(self, name: str) -> View | None:
         """This chunk's part of an operand of the output's spatial size."""
@@ -119,22 +125,27 @@ class Chunk:
     def dy(self) -> View:
         """(positions, K) without gaps, in the type of the products."""
         dy = self.whole_images("dy").narrow(2, self.top, self.rows)
-        return self.schedule.staged_input(dy, self.problem.product, LAST).permute(*LAST).reshape(self.positions, dy.spec.shape[1])
+        return (
+            self.schedule.staged_input(dy, self.problem.product, LAST)
+            .permute(*LAST)
+            .reshape(self.positions, dy.spec.shape[1])
+        )
 
     def launch(self, kernel: Any, grid: tuple[int, ...], tile: Tile, **arguments: Any) -> None:
-        options = {"num_warps": tile.warps, "num_stages": tile.stages} | ({"maxnreg": tile.registers} if tile.registers else {})
+        # One stage: pipelining would fetch the corners with asynchronous copies, which bypass L1 and so read each
+        # pixel from L2 some 36 times.
+        options = {"num_warps": tile.warps, "num_stages": 1, "maxnreg": tile.registers}
         launch(self.schedule, kernel, grid, **self.arguments, **arguments, TILE=tile, **options)
 
     @contextlib.contextmanager
     def point_gradients(self) -> Iterator[dict[str, Any]]:
         """The kernel arguments for `doffset` and `dmask`."""
         with contextlib.ExitStack() as stack:
-            arguments: dict[str, Any] = {}
-            for name in "doffset", "dmask":
-                view = self.part(name)
-                view = view and stack.enter_context(planar_output(self.schedule, view, self.problem.blend))
-                arguments |= _pointer_and_strides(name, view)
-            yield arguments
+            parts = self.part("doffset"), self.part("dmask")
+            views = [
+                view and stack.enter_context(planar_output(self.schedule, view, self.problem.blend)) for view in parts
+            ]
+            yield dict(zip(("doffset", "dmask", "gradient_strides"), _point_arguments(*views), strict=True))
 
     @contextlib.contextmanager
     def scattered_dx(self, wanted: bool) -> Iterator[View | None]:
@@ -185,8 +196,7 @@ def _planar_input(schedule: Schedule, view: View) -> View:
     return _planar(view) or schedule.staged_input(view, view.spec.dtype).reshape(*_planar_shape(view))
 
 
-def _pointer_and_strides(name: str, view: View | None) -> dict[str, Any]:
-    """These arrays are read an element at a time, so telling the compiler their alignment would only add variants."""
-    if view is None:
-        return {name: None, f"{name}_strides": None}
-    return {name: replace(view, spec=replace(view.spec, aligned=False)), f"{name}_strides": view.spec.strides}
+def _point_arguments(offset: View | None, mask: View | None) -> tuple[View | None, View | None, Strides]:
+    """These arrays are accessed an element at a time, so their alignment would only add compiled variants."""
+    views = [view and replace(view, spec=replace(view.spec, aligned=False)) for view in (offset, mask)]
+    return views[0], views[1], Strides(*(view.spec.strides if view else (0, 0, 0) for view in views))

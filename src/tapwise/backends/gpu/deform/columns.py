@@ -5,16 +5,18 @@ from typing import Any, NamedTuple
 
 from tapwise.backends.algorithm import DETERMINISTIC, Solver, Target
 from tapwise.backends.gpu import weights
-from tapwise.backends.gpu.deform import binning, chunks, columns_kernels
+from tapwise.backends.gpu.deform import binning, chunks, columns_kernels, fused
 from tapwise.backends.gpu.deform.binning import BinTile
 from tapwise.backends.gpu.deform.chunks import Chunk, Deform
 from tapwise.backends.gpu.deform.sampler import Tile
-from tapwise.backends.gpu.matmul import Tiling, matmul, tile_side
+from tapwise.backends.gpu.indexing import power_of_two
+from tapwise.backends.gpu.matmul import LEAST_SIDE, Tiling, matmul, tile_side
 from tapwise.backends.schedule import Schedule, View
 from tapwise.problems import dtypes
-from tapwise.problems.deform import DeformConv, DeformConvBackward
+from tapwise.problems.deform import DeformConv, DeformConvBackward, DeformSizes
 
-_MOST_COLUMN_BYTES = 256 << 20
+_MOST_COLUMN_BYTES = 256 << 20  # in a chunk; at this size its launches are about 1% of its time
+_SMALL_COLUMN_BYTES = 32 << 20  # below this, the backward pass's dozen launches take the host longer than the GPU
 
 
 class Config(NamedTuple):
@@ -22,23 +24,42 @@ class Config(NamedTuple):
     rows: int  # of output, in a chunk
     tile: Tile
     taps: int  # that one program samples
-    splits: int = 1  # of the weight gradient's sum over positions
+    product: Tiling  # of the product that has a row for each position
+    filter: Tiling | None = None  # of the weight gradient's product
+    splits: int = 1  # of its sum over positions
     bins: BinTile | None = None  # None scatters the input's gradient with atomics
-    product: Tiling | None = None
-    filter: Tiling | None = None
 
 
-def _cuts(problem: Deform) -> list[tuple[int, int]]:
-    chunks.check_rank(problem)
+def _column_bytes(problem: Deform, images: int, rows: int) -> int:
     sizes = problem.sizes
-    row_bytes = sizes.window.output[1] * sizes.in_channels * sizes.window.taps * dtypes.ITEMSIZE[problem.product]
-    cuts = list(chunks.cuts(sizes))
-    return [(images, rows) for images, rows in cuts if images * rows * row_bytes <= _MOST_COLUMN_BYTES] or cuts[-1:]
+    return (
+        images
+        * rows
+        * sizes.window.output[1]
+        * sizes.in_channels
+        * sizes.window.taps
+        * dtypes.ITEMSIZE[problem.product]
+    )
 
 
-def _tile(problem: Deform) -> Tile:
-    depth = min(1 << (problem.sizes.in_channels - 1).bit_length(), 128 // dtypes.ITEMSIZE[problem.product])
-    return Tile.of(32, depth, problem.sizes.offset_channels)
+def _configs(problem: Deform, target: Target, columns: int, depth: int) -> Iterator[Config]:
+    """For ever smaller chunks. Each group's product is (positions × depth) by (depth × columns)."""
+    chunks.check_rank(problem)
+    sizes, cuts = problem.sizes, list(chunks.cuts(problem.sizes))
+    cache_line = 128 // dtypes.ITEMSIZE[problem.product]
+    tile_depth = min(power_of_two(sizes.in_channels), cache_line)
+    for images, rows in [cut for cut in cuts if _column_bytes(problem, *cut) <= _MOST_COLUMN_BYTES] or cuts[-1:]:
+        positions = images * rows * sizes.window.output[1]
+        # Without offset gradients to sum, a long segment can be cut up among programs.
+        can_cut = isinstance(problem, DeformConv) and sizes.offset_channels % tile_depth == 0
+        tile = Tile.of(32, tile_depth, tile_depth if can_cut else sizes.offset_channels)
+        fills_gpu = positions // tile.positions * _spans(sizes, tile) >= 8 * target.workers
+        product = Tiling.of(positions, columns, depth, problem.product, target, sizes.groups)
+        yield Config(images, rows, tile, sizes.window.taps if fills_gpu else sizes.window.kernel[1], product)
+
+
+def _spans(sizes: DeformSizes, tile: Tile) -> int:
+    return -(-sizes.in_channels // (tile.segments * tile.length))
 
 
 def _columns(chunk: Chunk) -> View:
@@ -50,21 +71,23 @@ def _columns(chunk: Chunk) -> View:
 
 def _sample(chunk: Chunk, config: Config, **arguments: Any) -> None:
     sizes, tile = chunk.problem.sizes, config.tile
-    spans = -(-sizes.in_channels // (tile.segments * tile.length))
-    programs = -(-chunk.positions // tile.positions) * spans * (sizes.window.taps // config.taps)
-    absent = dict.fromkeys(("columns", "dcolumns", "dx", "doffset", "dmask", "doffset_strides", "dmask_strides"))
+    programs = -(-chunk.positions // tile.positions) * _spans(sizes, tile) * (sizes.window.taps // config.taps)
+    absent = dict.fromkeys(("columns", "dcolumns", "dx", "doffset", "dmask", "gradient_strides"))
     chunk.launch(columns_kernels.sample, (programs,), tile, TAPS=config.taps, **absent | arguments)
 
 
 class Forward(Solver[DeformConv, Config]):
     def configs(self, problem: DeformConv, target: Target) -> Iterator[Config]:
-        return (Config(images, rows, _tile(problem), problem.sizes.window.taps) for images, rows in _cuts(problem))
+        sizes = problem.sizes
+        return _configs(problem, target, sizes.group_outputs, sizes.window.taps * sizes.group_inputs)
 
     def attributes(self, problem: DeformConv, config: Config) -> frozenset[str]:
         return frozenset({DETERMINISTIC})
 
     def favours(self, problem: DeformConv, config: Config, target: Target) -> bool:
-        return problem.sizes.group_outputs > 128 or problem.sizes.group_inputs < 16
+        """Where `fused` would sample again for each tile of outputs, or leave most of its tiles empty."""
+        sizes = problem.sizes
+        return sizes.group_outputs > fused.most_outputs(problem.product) or sizes.group_inputs < LEAST_SIDE
 
     def schedule(self, problem: DeformConv, config: Config, schedule: Schedule) -> None:
         sizes, bias = problem.sizes, schedule.get("bias")
@@ -77,29 +100,47 @@ class Forward(Solver[DeformConv, Config]):
                 band = chunk.whole_images("y").narrow(2, chunk.top, chunk.rows)
                 with chunks.planar_output(schedule, band, problem.blend) as y:
                     y = y.reshape(chunk.images, *by_group, y.spec.shape[2]).permute(1, 0, 3, 2)
-                    matmul(schedule, columns, w, y, bias and bias.reshape(*by_group), tiling=config.product)
+                    matmul(schedule, columns, w, y, config.product, bias and bias.reshape(*by_group))
 
 
 class Backward(Solver[DeformConvBackward, Config]):
     def configs(self, problem: DeformConvBackward, target: Target) -> Iterator[Config]:
         sizes, itemsize = problem.sizes, dtypes.ITEMSIZE[problem.product]
-        for images, rows in _cuts(problem):
-            positions = images * rows * sizes.window.output[1]
-            tiles = sizes.groups * -(-sizes.group_outputs // 128) * -(-sizes.window.taps * sizes.group_inputs // 128)
-            splits = max(1, min(2 * target.workers // tiles, positions // 256))
+        depth = sizes.window.taps * sizes.group_inputs
+        bins = BinTile(
+            128 // itemsize, tile_side(sizes.offset_channels, 256 // itemsize), warps=4, stages=2, registers=168
+        )
+        for config in _configs(problem, target, depth, sizes.group_outputs):
+            positions = config.images * config.rows * sizes.window.output[1]
+            tiling, splits = Tiling.split(sizes.group_outputs, depth, positions, problem.product, target, sizes.groups)
+            config = config._replace(filter=tiling, splits=splits)
             samples = positions * sizes.offset_groups * sizes.window.taps
-            can_bin = rows == sizes.window.output[0] and samples <= binning.MOST_SAMPLES
-            bins = BinTile(128 // itemsize, tile_side(sizes.offset_channels, 256 // itemsize), 4, 2)
-            config = Config(images, rows, _tile(problem), sizes.window.taps, splits)
-            if problem.dx and can_bin and sizes.offset_channels >= 16:
+            can_bin = config.rows == sizes.window.output[0] and samples <= binning.MOST_SAMPLES
+            if problem.dx and can_bin and sizes.offset_channels >= LEAST_SIDE:
                 yield config._replace(bins=bins)
             yield config
+
+    def favours(self, problem: DeformConvBackward, config: Config, target: Target) -> bool:
+        """Where it spares a large problem the atomics, or `fused` would leave most of its tiles empty.
+
+        A chunk is about half of a large problem, which keeps the peak below that of holding all the columns.
+        """
+        sizes = problem.sizes
+        total = _column_bytes(problem, sizes.batch, sizes.window.output[0])
+        is_part = config.images < sizes.batch or config.rows < sizes.window.output[0]
+        if sizes.group_inputs < LEAST_SIDE:
+            return is_part or total < _SMALL_COLUMN_BYTES
+        return is_part and total >= _SMALL_COLUMN_BYTES and config.bins is not None
 
     def attributes(self, problem: DeformConvBackward, config: Config) -> frozenset[str]:
         return frozenset() if problem.dx else frozenset({DETERMINISTIC})  # a bin's order varies from run to run
 
     def schedule(self, problem: DeformConvBackward, config: Config, schedule: Schedule) -> None:
-        w = weights.packed(schedule, schedule["w"], problem.sizes.groups, problem.product) if problem.wants_data else None
+        w = (
+            weights.packed(schedule, schedule["w"], problem.sizes.groups, problem.product)
+            if problem.wants_data
+            else None
+        )
         with (
             weights.partial_gradients(schedule, schedule.get("dw"), config.splits, problem.blend) as dw,
             weights.partial_bias_gradients(schedule, schedule.get("dbias"), problem.blend) as dbias,
@@ -120,13 +161,15 @@ def _schedule_chunk(chunk: Chunk, config: Config, dy: View, w: View | None, dx: 
     groups, positions, depth = columns.spec.shape
     dy = dy.reshape(positions, groups, sizes.group_outputs).permute(1, 0, 2)
     if w is not None:
-        matmul(schedule, dy, w, columns.reshape(groups, 1, positions, depth), tiling=config.product)
+        matmul(schedule, dy, w, columns.reshape(groups, 1, positions, depth), config.product)
     if config.bins is not None:
         with schedule.scope(), chunks.planar_output(schedule, chunk.whole_images("dx"), blend) as planar_dx:
             binning.gather_input_gradient(schedule, chunk, columns, planar_dx, config.bins)
     with chunk.point_gradients() as gradients:
-        if dw or dx or any(gradients.values()):
+        if dw or dx or gradients["doffset"] or gradients["dmask"]:
             _sample(chunk, config, columns=dw and columns, dcolumns=w and columns, dx=dx, **gradients)
-    if dw is not None:
+    if dw is not None and config.filter is not None:
         partials = dw.reshape(config.splits, groups, sizes.group_outputs, depth).permute(1, 0, 2, 3)
-        matmul(schedule, dy.permute(0, 2, 1), columns, partials, split=True, accumulate=not chunk.is_first, tiling=config.filter)
+        matmul(
+            schedule, dy.permute(0, 2, 1), columns, partials, config.filter, split=True, accumulate=not chunk.is_first
+        )

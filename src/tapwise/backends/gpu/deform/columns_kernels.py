@@ -16,7 +16,7 @@ def column_index(row, tap, channel, LAYER: tl.constexpr):
 
 @triton.jit
 def sample(
-    x, offset, mask, columns, dcolumns, dx, doffset, dmask, offset_strides, mask_strides, doffset_strides, dmask_strides,
+    x, offset, mask, columns, dcolumns, dx, doffset, dmask, strides, gradient_strides,
     geometry, LAYER: tl.constexpr, TILE: tl.constexpr, TAPS: tl.constexpr,
 ):  # fmt: skip
     """Writes `columns` and carries `dcolumns` back to `dx`, `doffset` and `dmask`, whichever of them are given.
@@ -37,8 +37,7 @@ def sample(
 
     for step in range(TAPS):
         tap = first_tap + step
-        offsets = sampler.read_offsets(offset, mask, offset_strides, mask_strides, positions, segments[0], tap, geometry, LAYER)
-        corners = sampler.find_corners(x, offsets, positions, segments, tap, geometry, LAYER)
+        corners = sampler.find_corners(offset, mask, strides, positions, segments, tap, geometry, LAYER)
         moments = sampler.no_moments(corners)
         for part in range(0, TILE.length, TILE.channels):
             lane = part + tl.arange(0, TILE.channels)[None, None, :]
@@ -53,5 +52,8 @@ def sample(
                 if columns is not None:
                     tl.debug_barrier()  # the thread that overwrites an element need not be the only one that reads it
             if columns is not None:
-                tl.store(columns + index, sampler.interpolate(values, corners, TILE), live)
-        sampler.write_point_gradients(doffset, dmask, doffset_strides, dmask_strides, moments, corners, positions, segments, tap, geometry, LAYER)
+                upper, lower = sampler.interpolate_rows(values, corners)
+                tl.store(columns + index, upper + lower, live)
+        sampler.write_point_gradients(
+            doffset, dmask, gradient_strides, moments, corners, positions, segments, tap, geometry, LAYER
+        )

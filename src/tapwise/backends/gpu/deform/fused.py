@@ -27,6 +27,16 @@ class BackwardConfig(NamedTuple):
     splits: int  # of the sum over positions
 
 
+def most_outputs(dtype: str) -> int:
+    """The output channels whose sums one program can keep in registers."""
+    return 64 if dtype == "float64" else 128
+
+
+def _registers(dtype: str) -> int:
+    """With 168, three programs of four warps share a multiprocessor. Wider types would spill."""
+    return 168 if dtypes.ITEMSIZE[dtype] == 2 else 255
+
+
 def _shared_length(sizes: DeformSizes) -> int:
     """The longest runs of channels that lie in one weight group and one offset group."""
     return math.gcd(sizes.group_inputs, sizes.offset_channels)
@@ -46,7 +56,9 @@ class Forward(Solver[DeformConv, ForwardConfig]):
         chunks.check_rank(problem)
         sizes, itemsize = problem.sizes, dtypes.ITEMSIZE[problem.product]
         depth, length = tile_side(sizes.group_inputs, 128 // itemsize), _shared_length(sizes)
-        tile = Tile.of(64, depth, depth if length % depth == 0 else length, tile_side(sizes.group_outputs, 256 // itemsize))
+        length = depth if length % depth == 0 else length  # a cache line of each pixel at a time keeps a tile in L1
+        outputs = tile_side(sizes.group_outputs, most_outputs(problem.product))
+        tile = Tile.of(64, depth, length, outputs, registers=_registers(problem.product))
         return (ForwardConfig(images, tile) for images in chunks.image_counts(sizes))
 
     def attributes(self, problem: DeformConv, config: ForwardConfig) -> frozenset[str]:
@@ -77,9 +89,12 @@ class Backward(Solver[DeformConvBackward, BackwardConfig]):
         sizes, itemsize = problem.sizes, dtypes.ITEMSIZE[problem.product]
         if problem.wants_data and sizes.group_inputs % sizes.offset_channels:
             raise Declined("an offset group spans several weight groups")
-        depth, outputs = tile_side(sizes.group_inputs, 128 // itemsize), tile_side(sizes.group_outputs, 256 // itemsize)
-        data = Tile.of(64, depth, sizes.offset_channels, min(outputs, 64))
-        filter_tile = Tile.of(128 // itemsize, depth, _shared_length(sizes), outputs, strip=0)
+        depth, registers = tile_side(sizes.group_inputs, 128 // itemsize), _registers(problem.product)
+        data = Tile.of(
+            64, depth, sizes.offset_channels, tile_side(sizes.group_outputs, 128 // itemsize), warps=8, registers=128
+        )
+        outputs = tile_side(sizes.group_outputs, most_outputs(problem.product))
+        filter_tile = Tile.of(128 // itemsize, depth, _shared_length(sizes), outputs, strip=0, registers=registers)
         tiles = -(-sizes.batch * sizes.pixels // filter_tile.positions)
         most_splits = max(1, min(3 * target.workers // _filter_programs(sizes, filter_tile), tiles // 4))
         for images in chunks.image_counts(sizes):
@@ -91,7 +106,11 @@ class Backward(Solver[DeformConvBackward, BackwardConfig]):
 
     def schedule(self, problem: DeformConvBackward, config: BackwardConfig, schedule: Schedule) -> None:
         sizes = problem.sizes
-        w = weights.packed(schedule, schedule["w"], problem.sizes.groups, problem.product) if problem.wants_data else None
+        w = (
+            weights.packed(schedule, schedule["w"], problem.sizes.groups, problem.product)
+            if problem.wants_data
+            else None
+        )
         with (
             weights.partial_gradients(schedule, schedule.get("dw"), config.splits, problem.blend) as dw,
             weights.partial_bias_gradients(schedule, schedule.get("dbias"), problem.blend) as dbias,
@@ -113,4 +132,6 @@ class Backward(Solver[DeformConvBackward, BackwardConfig]):
                     tiles = -(-chunk.positions // config.data.positions)
                     programs = tiles * sizes.groups * _spans(sizes, config.data) * sizes.window.taps
                     with chunk.scattered_dx(problem.dx is not None) as dx, chunk.point_gradients() as gradients:
-                        chunk.launch(fused_kernels.backward_data, (programs,), config.data, w=w, dy=dy, dx=dx, **gradients)
+                        chunk.launch(
+                            fused_kernels.backward_data, (programs,), config.data, w=w, dy=dy, dx=dx, **gradients
+                        )

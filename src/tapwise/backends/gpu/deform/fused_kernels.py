@@ -25,14 +25,17 @@ def _weight_index(output, tap, channel, group, LAYER: tl.constexpr):
 
 @triton.jit
 def _samples(x, corners, part, geometry, LAYER: tl.constexpr, TILE: tl.constexpr):
-    """(positions, depth). Channels that do not exist hold zero."""
-    samples = sampler.interpolate(sampler.read_corners(x, corners, part, geometry, LAYER, TILE), corners, TILE)
+    """(positions, depth), as an operand for `dot`."""
+    upper, lower = sampler.interpolate_rows(sampler.read_corners(x, corners, part, geometry, LAYER, TILE), corners)
+    # Written as a reduction, which Triton moves no layout change across. After a plain `upper + lower`, it would send
+    # each of the four corners through shared memory instead of their sum.
+    samples = tl.sum(tl.join(upper, lower), 3)
     return tl.reshape(samples, (TILE.positions, TILE.depth))
 
 
 @triton.jit
 def forward(
-    x, offset, mask, w, bias, y, offset_strides, mask_strides, bias_stride, y_strides, geometry,
+    x, offset, mask, w, bias, y, strides, bias_stride, y_strides, geometry,
     LAYER: tl.constexpr, TILE: tl.constexpr,
 ):  # fmt: skip
     """A program computes one tile of positions and output channels."""
@@ -46,38 +49,15 @@ def forward(
     begin, end = group * LAYER.group_inputs, (group + 1) * LAYER.group_inputs
 
     total = tl.zeros((TILE.positions, TILE.outputs), LAYER.real)
-    if TILE.mode & 8:
-        total = tl.zeros((TILE.outputs, TILE.positions), LAYER.real)
-    if TILE.mode & 1:
-        upcoming = sampler.read_offsets(offset, mask, offset_strides, mask_strides, positions, sampler.segment_starts(begin, end, LAYER, TILE)[0], 0, geometry, LAYER)
-    for step in range(STEPS):
-        first, tap = begin + step // LAYER.taps * SPAN, step % LAYER.taps + program * 0
+    for step in range(STEPS):  # taps vary fastest, as they read nearly the same memory
+        first, tap = begin + step // LAYER.taps * SPAN, step % LAYER.taps
         segments = sampler.segment_starts(first, end, LAYER, TILE)
-        if TILE.mode & 1:
-            offsets = upcoming
-            upcoming = sampler.read_offsets(offset, mask, offset_strides, mask_strides, positions, sampler.segment_starts(begin + (step + 1) // LAYER.taps * SPAN, end, LAYER, TILE)[0], (step + 1) % LAYER.taps, geometry, LAYER)
-        else:
-            offsets = sampler.read_offsets(offset, mask, offset_strides, mask_strides, positions, segments[0], tap, geometry, LAYER)
-        corners = sampler.find_corners(x, offsets, positions, segments, tap, geometry, LAYER)
-        for part in tl.static_range(0, TILE.length, TILE.channels):
+        corners = sampler.find_corners(offset, mask, strides, positions, segments, tap, geometry, LAYER)
+        for part in range(0, TILE.length, TILE.channels):
             channel, live = sampler.flat_channels(first, end, part, TILE)
-            if TILE.mode & 8:
-                weights = tl.load(w + _weight_index(output[:, None], tap, channel[None, :], group, LAYER), live[None, :] & live_outputs[:, None], 0)
-            else:
-                weights = tl.load(w + _weight_index(output[None, :], tap, channel[:, None], group, LAYER), live[:, None] & live_outputs[None, :], 0)
-            if TILE.mode & 2:
-                if step < geometry.images + STEPS:
-                    samples = _samples(x, corners, part, geometry, LAYER, TILE)
-                else:
-                    samples = tl.zeros((TILE.positions, TILE.depth), x.dtype.element_ty)
-            else:
-                samples = _samples(x, corners, part, geometry, LAYER, TILE)
-            if TILE.mode & 8:
-                total = dot(weights, samples.T, total, LAYER.precision)
-            else:
-                total = dot(samples, weights, total, LAYER.precision)
-    if TILE.mode & 8:
-        total = total.T
+            index = _weight_index(output[None, :], tap, channel[:, None], group, LAYER)
+            weights = tl.load(w + index, live[:, None] & live_outputs[None, :], 0)
+            total = dot(_samples(x, corners, part, geometry, LAYER, TILE), weights, total, LAYER.precision)
 
     if bias is not None:
         total += tl.load(bias + output * bias_stride, live_outputs).to(total.dtype)[None, :]
@@ -87,7 +67,7 @@ def forward(
 
 @triton.jit
 def backward_data(
-    x, offset, mask, w, dy, dx, doffset, dmask, offset_strides, mask_strides, doffset_strides, dmask_strides, geometry,
+    x, offset, mask, w, dy, dx, doffset, dmask, strides, gradient_strides, geometry,
     LAYER: tl.constexpr, TILE: tl.constexpr,
 ):  # fmt: skip
     """A program takes one tap of a tile of positions, for whole offset groups. It adds to `dx` atomically."""
@@ -99,8 +79,7 @@ def backward_data(
     positions = sampler.output_positions(program // (LAYER.taps * SPANS * LAYER.groups), geometry, TILE)
     first, end = group * LAYER.group_inputs + span * SPAN, (group + 1) * LAYER.group_inputs
     segments = sampler.segment_starts(first, end, LAYER, TILE)
-    offsets = sampler.read_offsets(offset, mask, offset_strides, mask_strides, positions, segments[0], tap, geometry, LAYER)
-    corners = sampler.find_corners(x, offsets, positions, segments, tap, geometry, LAYER)
+    corners = sampler.find_corners(offset, mask, strides, positions, segments, tap, geometry, LAYER)
     dy += sampler.row_of(positions, geometry)[:, None] * (LAYER.groups * LAYER.group_outputs)
 
     moments = sampler.no_moments(corners)
@@ -109,19 +88,24 @@ def backward_data(
         gradient = tl.zeros((TILE.positions, TILE.depth), LAYER.real)
         for tile in range((LAYER.group_outputs + TILE.outputs - 1) // TILE.outputs):
             output, live_outputs = _output_channels(group, tile, LAYER, TILE)
-            weights = tl.load(w + _weight_index(output[:, None], tap, channel[None, :], group, LAYER), live_outputs[:, None] & live[None, :], 0)
+            index = _weight_index(output[:, None], tap, channel[None, :], group, LAYER)
+            weights = tl.load(w + index, live_outputs[:, None] & live[None, :], 0)
             gradient = dot(tl.load(dy + output[None, :], live_outputs[None, :], 0), weights, gradient, LAYER.precision)
         gradient = tl.reshape(gradient, (TILE.positions, TILE.segments, TILE.channels))
         if doffset is not None or dmask is not None:
-            moments = sampler.add_moments(moments, sampler.read_corners(x, corners, part, geometry, LAYER, TILE), gradient)
+            moments = sampler.add_moments(
+                moments, sampler.read_corners(x, corners, part, geometry, LAYER, TILE), gradient
+            )
         if dx is not None:
             sampler.scatter(dx, gradient, corners, positions[3], part, geometry, LAYER, TILE)
-    sampler.write_point_gradients(doffset, dmask, doffset_strides, dmask_strides, moments, corners, positions, segments, tap, geometry, LAYER)
+    sampler.write_point_gradients(
+        doffset, dmask, gradient_strides, moments, corners, positions, segments, tap, geometry, LAYER
+    )
 
 
 @triton.jit
 def backward_filter(
-    x, offset, mask, dy, partials, offset_strides, mask_strides, geometry, tiles, accumulate,
+    x, offset, mask, dy, partials, strides, geometry, tiles, accumulate,
     LAYER: tl.constexpr, TILE: tl.constexpr,
 ):  # fmt: skip
     """A program sums one tap's tile of weights over its split's share of the `tiles` of positions."""
@@ -139,9 +123,8 @@ def backward_filter(
 
     total = tl.zeros((TILE.outputs, TILE.depth), partials.dtype.element_ty)
     for tile in range(split.to(program.dtype), tiles, tl.num_programs(1)):
-        positions = sampler.output_positions(tile + program * 0, geometry, TILE)
-        offsets = sampler.read_offsets(offset, mask, offset_strides, mask_strides, positions, segments[0], tap, geometry, LAYER)
-        corners = sampler.find_corners(x, offsets, positions, segments, tap, geometry, LAYER)
+        positions = sampler.output_positions(tile.to(program.dtype), geometry, TILE)
+        corners = sampler.find_corners(offset, mask, strides, positions, segments, tap, geometry, LAYER)
         rows = sampler.row_of(positions, geometry)[None, :] * (LAYER.groups * LAYER.group_outputs)
         gradient = tl.load(dy + rows + output[:, None], live_outputs[:, None] & positions[3][None, :], 0)
         total = dot(gradient, _samples(x, corners, part, geometry, LAYER, TILE), total, LAYER.precision)

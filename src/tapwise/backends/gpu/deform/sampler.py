@@ -2,7 +2,6 @@
 
 A segment is a run of channels that share their offsets, so a sampling point is worked out once for all of them.
 `x` is stored as (N, offset groups, H, W, channels of a group), which makes each corner one contiguous read.
-Offsets and masks are addressed by their strides along (image, channel, output pixel).
 """
 
 from dataclasses import dataclass
@@ -11,8 +10,8 @@ from typing import NamedTuple
 import triton
 import triton.language as tl
 
+from tapwise.backends.gpu.indexing import power_of_two
 from tapwise.backends.gpu.matmul import within
-
 
 
 class Geometry(NamedTuple):
@@ -29,6 +28,13 @@ class Geometry(NamedTuple):
     dilation_x: int
     pad_top: int
     pad_left: int
+
+
+class Strides(NamedTuple):
+    """Of the offset and the mask, or of their gradients, along (image, channel, output pixel)."""
+
+    offset: tuple[int, ...]
+    mask: tuple[int, ...]
 
 
 @dataclass(frozen=True)
@@ -57,16 +63,23 @@ class Tile:
     length: int  # channels in a segment
     outputs: int  # output channels, in kernels with a product
     warps: int
-    strip: int = 16
-    stages: int = 1
-    mode: int = 0
-    registers: int | None = None
+    strip: int  # width of the strips that positions run down, or 0 for row-major order
+    registers: int  # the most for a thread, which sets how many programs share a multiprocessor
 
     @classmethod
-    def of(cls, positions: int, depth: int, length: int, outputs: int = 0, warps: int = 4, **extra) -> "Tile":
+    def of(
+        cls,
+        positions: int,
+        depth: int,
+        length: int,
+        outputs: int = 0,
+        warps: int = 4,
+        strip: int = 16,
+        registers: int = 255,
+    ) -> "Tile":
         """A tile `depth` channels deep: a part of one long segment, or several short ones."""
-        channels = min(depth, 1 << (length - 1).bit_length())
-        return cls(positions, depth // channels, channels, length, outputs, warps, **extra)
+        channels = min(depth, power_of_two(length))
+        return cls(positions, depth // channels, channels, length, outputs, warps, strip, registers)
 
     @property
     def depth(self) -> int:
@@ -135,15 +148,15 @@ def flat_channels(first, end, part, TILE: tl.constexpr):
 
 
 @triton.jit
-def read_offsets(offset, mask, offset_strides, mask_strides, positions, group, tap, geometry, LAYER: tl.constexpr):
+def _read_offsets(offset, mask, strides, positions, group, tap, geometry, LAYER: tl.constexpr):
     """(offset in y, offset in x, mask) as stored, each (positions, segments)."""
     channel = group * LAYER.taps + tap
-    offset += planar_index(positions, 2 * channel, offset_strides, geometry)
-    dy, dx = tl.load(offset), tl.load(offset + offset_strides[1])
+    offset += planar_index(positions, 2 * channel, strides.offset, geometry)
+    dy, dx = tl.load(offset), tl.load(offset + strides.offset[1])
     if mask is None:
         return dy, dx, tl.full(dy.shape, 1, tl.float32)
     else:
-        return dy, dx, tl.load(mask + planar_index(positions, channel, mask_strides, geometry))
+        return dy, dx, tl.load(mask + planar_index(positions, channel, strides.mask, geometry))
 
 
 @triton.jit
@@ -172,20 +185,26 @@ def locate(offsets, out_y, out_x, tap, geometry, LAYER: tl.constexpr):
 
 
 @triton.jit
-def find_corners(x, offsets, positions, segments, tap, geometry, LAYER: tl.constexpr):
+def find_corners(offset, mask, strides, positions, segments, tap, geometry, LAYER: tl.constexpr):
     """(index in `x` of the top left corner, whether each corner is inside, fraction in y, fraction in x, mask).
 
     Each is (positions, segments, 1). Corners are in the order top left, top right, bottom left, bottom right.
     """
     image, out_y, out_x, _ = positions
     group, start, live = segments
-    top, left, fy, fx, mask = locate(offsets, out_y[:, None], out_x[:, None], tap, geometry, LAYER)
+    offsets = _read_offsets(offset, mask, strides, positions, group, tap, geometry, LAYER)
+    top, left, fy, fx, factor = locate(offsets, out_y[:, None], out_x[:, None], tap, geometry, LAYER)
     plane = image[:, None] * LAYER.offset_groups + group[None, :]
     index = ((plane * geometry.height + top) * geometry.width + left) * LAYER.offset_channels + start[None, :]
     upper, lower = within(top, geometry.height) & live[None, :], within(top + 1, geometry.height) & live[None, :]
     first, second = within(left, geometry.width)[:, :, None], within(left + 1, geometry.width)[:, :, None]
-    inside = (upper[:, :, None] & first, upper[:, :, None] & second, lower[:, :, None] & first, lower[:, :, None] & second)
-    return index[:, :, None], inside, fy[:, :, None], fx[:, :, None], mask[:, :, None]
+    inside = (
+        upper[:, :, None] & first,
+        upper[:, :, None] & second,
+        lower[:, :, None] & first,
+        lower[:, :, None] & second,
+    )
+    return index[:, :, None], inside, fy[:, :, None], fx[:, :, None], factor[:, :, None]
 
 
 @triton.jit
@@ -218,19 +237,16 @@ def read_corners(x, corners, part, geometry, LAYER: tl.constexpr, TILE: tl.const
 
 
 @triton.jit
-def interpolate(values, corners, TILE: tl.constexpr):
-    """The masked samples, in the type of the values: 16-bit types are interpolated two to an instruction."""
+def interpolate_rows(values, corners):
+    """The shares of the upper and the lower corners in the masked samples.
+
+    They are in the type of the values, so that 16-bit types go two to an instruction.
+    """
     weights = _weights(corners)
-    T: tl.constexpr = weights[0].dtype if TILE.mode & 4 else values[0].dtype
-    if TILE.mode & 16:
-        upper = values[0].to(T) * weights[0].to(T) + values[1].to(T) * weights[1].to(T)
-        lower = values[2].to(T) * weights[2].to(T) + values[3].to(T) * weights[3].to(T)
-        samples = tl.sum(tl.join(upper, lower), 3)
-    else:
-        samples = values[0].to(T) * weights[0].to(T)
-        for corner in tl.static_range(1, 4):
-            samples += values[corner].to(T) * weights[corner].to(T)
-    return samples.to(values[0].dtype)
+    terms = ()
+    for corner in tl.static_range(4):
+        terms += (values[corner] * weights[corner].to(values[corner].dtype),)
+    return terms[0] + terms[1], terms[2] + terms[3]
 
 
 @triton.jit
@@ -250,7 +266,7 @@ def no_moments(corners):
 
 @triton.jit
 def add_moments(moments, values, gradient):
-    """For each corner, the sum over channels of value × gradient. The offset's and mask's gradients follow from these."""
+    """For each corner, the sum over channels of value × gradient: all that `doffset` and `dmask` need."""
     added = ()
     for corner in tl.static_range(4):
         added += (moments[corner] + tl.sum(values[corner].to(gradient.dtype) * gradient, 2, keep_dims=True),)
@@ -259,19 +275,18 @@ def add_moments(moments, values, gradient):
 
 @triton.jit
 def write_point_gradients(
-    doffset, dmask, doffset_strides, dmask_strides, moments, corners, positions, segments, tap, geometry,
-    LAYER: tl.constexpr,
-):  # fmt: skip
+    doffset, dmask, strides, moments, corners, positions, segments, tap, geometry, LAYER: tl.constexpr
+):
     top_left, top_right, bottom_left, bottom_right = moments
     _, _, fy, fx, mask = corners
     upper, lower = top_left * (1 - fx) + top_right * fx, bottom_left * (1 - fx) + bottom_right * fx
     channel = segments[0] * LAYER.taps + tap
     live = (positions[3][:, None] & segments[2][None, :])[:, :, None]
     if doffset is not None:
-        doffset += planar_index(positions, 2 * channel, doffset_strides, geometry)[:, :, None]
+        doffset += planar_index(positions, 2 * channel, strides.offset, geometry)[:, :, None]
         slope_x = (top_right - top_left) * (1 - fy) + (bottom_right - bottom_left) * fy
         tl.store(doffset, (lower - upper) * mask, live)
-        tl.store(doffset + doffset_strides[1], slope_x * mask, live)
+        tl.store(doffset + strides.offset[1], slope_x * mask, live)
     if dmask is not None:
-        dmask += planar_index(positions, channel, dmask_strides, geometry)[:, :, None]
+        dmask += planar_index(positions, channel, strides.mask, geometry)[:, :, None]
         tl.store(dmask, upper * (1 - fy) + lower * fy, live)

@@ -13,7 +13,7 @@ from typing import Any, NamedTuple
 import numpy as np
 from numpy.typing import NDArray
 
-from tapwise.backends.cpu.conv.depthwise.strips import CHAINS, MOST_TAPS, NARROWER
+from tapwise.backends.cpu.conv.depthwise.strips import CHAINS, MOST_TAPS, NARROWER, Run, Strip
 from tapwise.backends.cpu.storage import Table
 from tapwise.problems.window import Window
 
@@ -114,7 +114,7 @@ class OuterAxis(NamedTuple):
 
 
 class Columns(NamedTuple):
-    """The innermost axis, for a kernel. Each of its blocks has a program, as `strips.run_row` describes."""
+    """The innermost axis, for a kernel. Each of its blocks has a program, made of `Strip`s."""
 
     blocks: Table
     block_count: int
@@ -131,9 +131,7 @@ class Columns(NamedTuple):
 
         @functools.cache
         def program(phase: int, count: int, origin: int, sources: int) -> int:
-            start, strips = len(words), list(slide.strips(range(phase, phase + count), origin, sources, widest))
-            words.extend([len(strips), *(word for strip in strips for word in strip)])
-            return start
+            return slide.write_program(words, range(phase, phase + count), origin, sources, widest)
 
         # Moved back by whole periods, all blocks that touch no edge are the same.
         starts = [
@@ -159,19 +157,21 @@ class _Slide(NamedTuple):
             return cls(axis, 1, axis.kernel)  # too few targets that far apart to fill a strip: each tap runs alone
         return cls(axis, spread, axis.advance // common)
 
-    def strips(self, block: range, origin: int, sources: int, widest: int) -> Iterator[list[int]]:
+    def write_program(self, words: list[int], block: range, origin: int, sources: int, widest: int) -> int:
+        """Appends the program for a block whose sources start at `origin`, and tells where it is."""
         pitch, step = self.axis.period * self.spread, self.axis.advance * self.spread
+        strips = []
         for phase in range(min(pitch, len(block))):
-            runs, done = list(self._runs(block[phase])), 0
+            first_run, done = len(words), 0
+            for source, tap, count in self._runs(block[phase]):
+                column = source - origin
+                words += Run(column, tap, count, -(column // step), -((column - sources) // step))
             for width in _widths(len(block[phase::pitch]), widest):
-                words = []
-                for source, tap, taps in runs:
-                    first = source + done * step - origin
-                    low, high = max(-(first // step), 0), min(-((first - sources) // step), width + taps - 1)
-                    if low < high:
-                        words += [first, tap, taps, (1 << high) - (1 << low)]
-                yield [phase + done * pitch, width, len(words) // 4, *words]
+                strips.append(Strip(phase, done, width, first_run, (len(words) - first_run) // len(Run._fields)))
                 done += width
+        start = len(words)
+        words += [len(strips), *(word for strip in strips for word in strip._replace(runs=strip.runs - start))]
+        return start
 
     def _runs(self, target: int) -> Iterator[tuple[int, int, int]]:
         products = self.axis.products(target)

@@ -39,6 +39,26 @@ class Shape(NamedTuple):
         return cls(*map(Constant, (isa.lanes(dtype), widest, sums_taps)))
 
 
+class Strip(NamedTuple):
+    """An entry of a row's program, which starts with their count. Strips of one phase share their runs."""
+
+    phase: Any  # the first column of its phase
+    done: Any  # steps from there to the strip, in the target and in the source
+    width: Any
+    runs: Any  # from the start of the program
+    run_count: Any
+
+
+class Run(NamedTuple):
+    """Taps whose sources are one step apart."""
+
+    column: Any  # of the first source for the first strip
+    tap: Any
+    taps: Any
+    low: Any  # the steps from `column` at which the image starts and ends
+    high: Any
+
+
 class Operand(NamedTuple):
     """Where a row of the source, of the target or of the taps starts, and its strides."""
 
@@ -79,18 +99,11 @@ class Row(NamedTuple):
 
 @simd.outlined
 def run_row(program, row, shape):
-    """A program is a count of strips, then for each: its first target, its width, a count of runs, and the runs.
-
-    A run is its first source, its first tap, its count of taps, and a mask of the sources that are in the image.
-    """
-    strip = program + 1
-    for _ in range(program[0]):
-        _run_strip(strip, row, shape)
-        strip += 3 + 4 * strip[2]
+    _run_program(program, row, shape)
 
 
 @intrinsic
-def _run_strip(typingctx, strip, row, shape):
+def _run_program(typingctx, program, row, shape):
     """Emitted directly: as routines, its two dozen variants are slow to compile, and LLVM does not unroll them all."""
 
     def generate(context, builder, signature, arguments):
@@ -102,9 +115,9 @@ def _run_strip(typingctx, strip, row, shape):
         pointer, known = row[0][0], Shape(*(field.value for field in shape))
         function = typingctx.resolve_value_type(simd.prefetch)
         prefetch = context.get_function(function, function.get_call_type(typingctx, (pointer, types.int64), {}))
-        _Emitter(builder, Row(*values), known, pointer.dtype, prefetch).strip(arguments[0])
+        _Emitter(builder, Row(*values), known, pointer.dtype, prefetch).program(arguments[0])
 
-    return types.none(strip, row, shape), generate
+    return types.none(program, row, shape), generate
 
 
 class _Emitter:
@@ -114,23 +127,34 @@ class _Emitter:
         self.builder, self.row, self.shape, self.dtype, self.prefetch = builder, row, shape, dtype, prefetch
         self.vector = ir.VectorType(row.source.start.type.pointee, shape.LANES)
 
-    def strip(self, strip: ir.Value) -> None:
+    def program(self, program: ir.Value) -> None:
+        builder = self.builder
+        with cgutils.for_range(builder, builder.load(program)) as entry:
+            strip = Strip(*self._words(builder.gep(program, [I64(1)]), entry.index, len(Strip._fields)))
+            runs = builder.gep(program, [strip.runs])
+            for width in self._cases(strip.width, (self.shape.WIDEST, *NARROWER)):
+                with cgutils.for_range(builder, self.row.turns) as turn:
+                    self._strip(strip._replace(width=width, runs=runs), turn.index)
+
+    def _strip(self, strip: Strip, turn: ir.Value) -> None:
         builder, row = self.builder, self.row
-        (first, its_width, run_count), runs = self._words(strip, I64(0), 3), builder.gep(strip, [I64(3)])
-        for width in self._cases(its_width, (self.shape.WIDEST, *NARROWER)):
-            with cgutils.for_range(builder, row.turns) as turn:
-                source, target, taps = (self._turned(operand, turn.index) for operand in row[:3])
-                target, bias = self._at(target, first, row.target.column), builder.gep(taps, [row.bias])
-                with self._if_any(builder.mul(row.lookahead.distance, run_count)):
-                    self._prefetch(source, target, runs, turn.index, width)
-                held = self._open(target, bias, width)
-                with cgutils.for_range(builder, run_count) as run:
-                    column, tap, its_count, inside = self._words(runs, run.index, 4)
-                    starts = self._at(source, column, row.source.column), self._at(taps, tap, row.taps.column)
-                    for count in self._cases(its_count, range(MOST_TAPS, 0, -1)):
-                        self._slide(held, *starts, count, inside)
-                if not self.shape.SUMS_TAPS:
-                    self._close(held, target)
+        source, target, taps = (self._turned(operand, turn) for operand in row[:3])
+        source, bias = self._at(source, strip.done, row.source.step), builder.gep(taps, [row.bias])
+        target = self._at(self._at(target, strip.phase, row.target.column), strip.done, row.target.step)
+        if strip.width > MOST_TAPS:
+            with self._if_any(builder.mul(row.lookahead.distance, strip.run_count)):
+                self._prefetch(source, target, strip.runs, turn, strip.width)
+        held = self._open(target, bias, strip.width)
+        with cgutils.for_range(builder, strip.run_count) as entry:
+            run = Run(*self._words(strip.runs, entry.index, len(Run._fields)))
+            before, below = (self._ones(builder.sub(edge, strip.done)) for edge in (run.low, run.high))
+            inside = builder.xor(before, below)
+            starts = self._at(source, run.column, row.source.column), self._at(taps, run.tap, row.taps.column)
+            with self._if_any(inside, likely=True):
+                for count in self._cases(run.taps, range(MOST_TAPS, 0, -1)):
+                    self._slide(held, *starts, count, inside)
+        if not self.shape.SUMS_TAPS:
+            self._close(held, target)
 
     def _open(self, target: ir.Value, bias: ir.Value, width: int) -> list[ir.Value]:
         if not self.shape.SUMS_TAPS:
@@ -186,6 +210,11 @@ class _Emitter:
     def _fetch(self, pointer: ir.Value, step: ir.Value, count: int) -> None:
         for at in self._walk(pointer, step, count):
             self.prefetch(self.builder, [at, I64(0)])
+
+    def _ones(self, count: ir.Value) -> ir.Value:
+        """A mask of the first `count` sources under the widest strip."""
+        count = emit.call(self.builder, "smin", count, I64(self.shape.WIDEST + MOST_TAPS - 1))
+        return self.builder.sub(self.builder.shl(I64(1), emit.call(self.builder, "smax", count, I64(0))), I64(1))
 
     def _if_any(self, bits: ir.Value, likely: bool | None = None) -> Any:
         return self.builder.if_then(self.builder.icmp_signed("!=", bits, I64(0)), likely)

@@ -9,18 +9,20 @@ from tapwise.backends.algorithm import Target
 from tapwise.backends.conv import lifted, lifted_window
 from tapwise.backends.cpu.conv.direct.boxes import Boxes, Shape, candidate_boxes
 from tapwise.backends.cpu.conv.direct.staging import Widths
+from tapwise.backends.cpu.conv.epilogue import Epilogue
 from tapwise.backends.cpu.isa import isa_of
 from tapwise.backends.cpu.launch import Constant
 from tapwise.backends.cpu.storage import CACHE_LINE
-from tapwise.backends.schedule import View
+from tapwise.backends.schedule import Schedule, View
 from tapwise.problems import dtypes
-from tapwise.problems.conv import ConvPass, ConvSizes
+from tapwise.problems.conv import Conv, ConvPass, ConvSizes
 from tapwise.problems.spec import Spec
 from tapwise.problems.window import Window
 
 ROWS = 4  # output channels in a register tile: few, so that narrow groups fill it
 BUFFER_BYTES = 256 << 10  # of a thread's patch and sums together: half of the smallest level-2 cache in use
 TILE_BYTES = 16 << 10  # of the operand that successive register tiles share: half of a level-1 cache
+TASKS_PER_THREAD = 8  # so that a thread that falls behind delays the call by little
 MOST_POSITIONS = 4096  # in a box
 FLOPS_PER_BYTE = 8  # the arithmetic that takes as long as moving a byte
 TURNED_CHANNELS = 32  # taken at least from a channels-last array, so that neighbouring cache lines go together
@@ -97,6 +99,11 @@ class Layer:
 
     def w_view(self, view: View) -> View:
         return lifted(view, 3)
+
+    def epilogue(self, schedule: Schedule, problem: Conv) -> Epilogue:
+        y, residual = self.y_view(schedule["y"]), schedule.get("residual")
+        residual = residual and self.y_view(residual)
+        return Epilogue.create(schedule, y, schedule.get("bias"), residual, problem.activation, problem.blend)
 
     def boxes(self, box: Shape) -> Boxes:
         sizes = self.sizes

@@ -11,7 +11,7 @@ from tapwise.backends.conv import oriented
 from tapwise.backends.cpu import simd
 from tapwise.backends.cpu.conv.direct.boxes import LINE_WORDS, corner_of
 from tapwise.backends.cpu.conv.direct.buffers import Buffers, Channels, own_buffers
-from tapwise.backends.cpu.conv.direct.division import ROWS, Division, Layer
+from tapwise.backends.cpu.conv.direct.division import ROWS, TASKS_PER_THREAD, Division, Layer
 from tapwise.backends.cpu.conv.direct.staging import SPAN_WORDS, locate, stage
 from tapwise.backends.cpu.conv.images import Image
 from tapwise.backends.cpu.launch import Constant, launch, worker_count
@@ -19,7 +19,6 @@ from tapwise.backends.cpu.storage import Table, entries
 from tapwise.backends.schedule import Schedule, View
 from tapwise.problems.conv import ConvBackwardFilter
 
-TASKS_PER_THREAD = 8  # so that a thread that falls behind delays the call by little
 PARTS_BYTES = 1 << 20  # of partial sums for each thread, beyond those that keep all threads busy
 FOLDED = 4096  # sums that one task adds up over the parts
 

@@ -10,7 +10,6 @@ from tapwise.backends.cpu.conv.direct.boxes import Boxes, corner_of
 from tapwise.backends.cpu.conv.direct.buffers import Buffers, Channels, own_buffers
 from tapwise.backends.cpu.conv.direct.division import ROWS, Division, Layer
 from tapwise.backends.cpu.conv.direct.staging import drain, locate, stage
-from tapwise.backends.cpu.conv.epilogue import Epilogue
 from tapwise.backends.cpu.conv.images import Image
 from tapwise.backends.cpu.launch import launch, worker_count
 from tapwise.backends.cpu.storage import Table, entries
@@ -38,13 +37,11 @@ def add_forward(schedule: Schedule, problem: Conv, division: Division) -> None:
     w = schedule.staged_input(w, layer.dtype, w.spec.image_order)
     workers = worker_count(schedule.target, tasks, layer.work)
     buffers = Buffers.create(schedule, layer, boxes, division, workers, layer.vectors)
-    y, residual = layer.y_view(schedule["y"]), schedule.get("residual")
-    residual = residual and layer.y_view(residual)
     launch(
         *(schedule, _forward, tasks, layer.work),
         x=Image.of(layer.x_view(schedule["x"])),
         weights=_weights(w, layer, boxes, buffers.inputs.pitch),
-        epilogue=Epilogue.create(schedule, y, schedule.get("bias"), residual, problem.activation, problem.blend),
+        epilogue=layer.epilogue(schedule, problem),
         grid=boxes.grid,
         channels=channels,
         buffers=buffers,
