@@ -18,14 +18,17 @@ ALGORITHMS: Listing = {
     "lrn_backward": {"window": "lrn.Backward"},
     "conv": {
         "depthwise": "conv.depthwise.Forward",
+        "winograd": "conv.winograd.Forward",
         "direct": "conv.direct.Forward",
     },
     "conv_backward_data": {
         "depthwise": "conv.depthwise.BackwardData",
+        "winograd": "conv.winograd.BackwardData",
         "direct": "conv.direct.BackwardData",
     },
     "conv_backward_filter": {
         "depthwise": "conv.depthwise.BackwardFilter",
+        "winograd": "conv.winograd.BackwardFilter",
         "direct": "conv.direct.BackwardFilter",
     },
     "deform_conv": {"fused": "deform.Forward"},
