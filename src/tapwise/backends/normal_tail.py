@@ -19,7 +19,7 @@ def _fit(terms: int, limit: float) -> tuple[float, ...]:
 
     domain = -1, (limit - PIVOT) / (limit + PIVOT)
     fit = np.polynomial.Chebyshev.interpolate(np.vectorize(scaled_ratio), terms - 1, domain)
-    return tuple(fit.convert(kind=np.polynomial.Polynomial).coef.tolist())
+    return tuple(map(float, fit.convert(kind=np.polynomial.Polynomial).coef))
 
 
 #: By the bits of the float type. They are within 7e-7 and 3e-13.

@@ -105,7 +105,8 @@ class Schedule:
 
     def solve(self, problem: Problem, **operands: View | None) -> None:
         """Adds a sub-problem, which the engine plans under the same options."""
-        self.delegate(problem, *self._choose(problem), **operands)
+        algorithm, config = self._choose(problem)
+        self.delegate(problem, algorithm, config, **operands)
 
     def delegate(self, problem: Problem, algorithm: Algorithm, config: object, **operands: View | None) -> None:
         """Adds a sub-problem, solved by the given algorithm."""

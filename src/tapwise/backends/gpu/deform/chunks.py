@@ -84,9 +84,9 @@ class Chunk:
     @property
     def geometry(self) -> Geometry:
         window = self.problem.sizes.window
-        pad_top = window.before[0] - self.top * window.stride[0]
-        sliding = (*window.stride, *window.dilation, pad_top, window.before[1])
-        return Geometry(self.images, *window.image, self.rows, window.output[1], *sliding)
+        (height, width), (top, left) = window.image, window.before
+        sliding = (*window.stride, *window.dilation, top - self.top * window.stride[0], left)
+        return Geometry._make((self.images, height, width, self.rows, window.output[1], *sliding))
 
     @functools.cached_property
     def layer(self) -> Layer:
@@ -189,7 +189,7 @@ def _planar_shape(view: View) -> tuple[int, int, int]:
 
 def _planar(view: View) -> View | None:
     spec = view.spec.reshape(*_planar_shape(view))
-    return spec and replace(view, spec=spec)
+    return replace(view, spec=spec) if spec else None
 
 
 def _planar_input(schedule: Schedule, view: View) -> View:

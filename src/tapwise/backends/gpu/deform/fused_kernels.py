@@ -123,7 +123,7 @@ def backward_filter(
 
     total = tl.zeros((TILE.outputs, TILE.depth), partials.dtype.element_ty)
     for tile in range(split.to(program.dtype), tiles, tl.num_programs(1)):
-        positions = sampler.output_positions(tile.to(program.dtype), geometry, TILE)
+        positions = sampler.output_positions(tl.cast(tile, program.dtype), geometry, TILE)
         corners = sampler.find_corners(offset, mask, strides, positions, segments, tap, geometry, LAYER)
         rows = sampler.row_of(positions, geometry)[None, :] * (LAYER.groups * LAYER.group_outputs)
         gradient = tl.load(dy + rows + output[:, None], live_outputs[:, None] & positions[3][None, :], 0)

@@ -229,7 +229,7 @@ def _weights(corners):
 @triton.jit
 def read_corners(x, corners, part, geometry, LAYER: tl.constexpr, TILE: tl.constexpr):
     """The four corners' values, for the channels from `part` on in each segment."""
-    values = ()
+    values: tl.tuple = ()
     for corner in tl.static_range(4):
         pointers, inside = _corner(x, corners, corner, part, geometry, LAYER, TILE)
         values += (tl.load(pointers, inside, 0),)
@@ -243,7 +243,7 @@ def interpolate_rows(values, corners):
     They are in the type of the values, so that 16-bit types go two to an instruction.
     """
     weights = _weights(corners)
-    terms = ()
+    terms: tl.tuple = ()
     for corner in tl.static_range(4):
         terms += (values[corner] * weights[corner].to(values[corner].dtype),)
     return terms[0] + terms[1], terms[2] + terms[3]
@@ -267,7 +267,7 @@ def no_moments(corners):
 @triton.jit
 def add_moments(moments, values, gradient):
     """For each corner, the sum over channels of value × gradient: all that `doffset` and `dmask` need."""
-    added = ()
+    added: tl.tuple = ()
     for corner in tl.static_range(4):
         added += (moments[corner] + tl.sum(values[corner].to(gradient.dtype) * gradient, 2, keep_dims=True),)
     return added
