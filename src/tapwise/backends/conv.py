@@ -29,8 +29,10 @@ def lifted(view: View, rank: int) -> View:
 def lifted_window(window: Window, rank: int) -> Window:
     """The window that goes with `lifted` arrays."""
     ones, zeros = (1,) * (rank - window.rank), (0,) * (rank - window.rank)
-    sliding = (ones + values for values in (window.image, window.kernel, window.stride, window.dilation))
-    return Window(*sliding, zeros + window.before, zeros + window.after)
+    image, kernel = ones + window.image, ones + window.kernel
+    return Window(
+        image, kernel, ones + window.stride, ones + window.dilation, zeros + window.before, zeros + window.after
+    )
 
 
 class _Phase(NamedTuple):

@@ -80,9 +80,14 @@ class Window:
     def padded(self) -> tuple[int, ...]:
         return tuple(map(sum, zip(self.before, self.image, self.after, strict=True)))
 
+    @property
+    def spans(self) -> tuple[int, ...]:
+        """From the first tap to the last, both included."""
+        return _spans(self.kernel, self.dilation)
+
     @functools.cached_property
     def output(self) -> tuple[int, ...]:
-        axes = zip(self.padded, _spans(self.kernel, self.dilation), self.stride, strict=True)
+        axes = zip(self.padded, self.spans, self.stride, strict=True)
         return tuple((padded - span) // stride + 1 for padded, span, stride in axes)
 
     @functools.cached_property

@@ -19,16 +19,19 @@ ALGORITHMS: Listing = {
     "conv": {
         "depthwise": "conv.depthwise.Forward",
         "winograd": "conv.winograd.Forward",
+        "blocked": "conv.blocked.Forward",
         "direct": "conv.direct.Forward",
     },
     "conv_backward_data": {
         "depthwise": "conv.depthwise.BackwardData",
         "winograd": "conv.winograd.BackwardData",
+        "blocked": "conv.blocked.BackwardData",
         "direct": "conv.direct.BackwardData",
     },
     "conv_backward_filter": {
         "depthwise": "conv.depthwise.BackwardFilter",
         "winograd": "conv.winograd.BackwardFilter",
+        "blocked": "conv.blocked.BackwardFilter",
         "direct": "conv.direct.BackwardFilter",
     },
     "deform_conv": {"fused": "deform.Forward"},

@@ -31,7 +31,7 @@ class Epilogue(NamedTuple):
     has_bias: bool
     has_residual: bool
     blends: bool
-    only_clamps: bool  # `clamp` is all that is left to do after the bias and the residual
+    is_plain: bool  # `clamp` is all that is left to do after the bias
     floor: Any
     ceiling: Any
     ACTIVATION: Any
@@ -52,13 +52,12 @@ class Epilogue(NamedTuple):
         real = np.dtype(dtypes.accumulator(y.spec.dtype)).type
         floor, ceiling, curve = _as_clamp(activation or Activation("identity"))
         bias = bias and schedule.staged_input(bias, y.spec.dtype)
-        present: tuple[bool, ...] = bias is not None, residual is not None, blend != OVERWRITE
-        present += (blend == OVERWRITE and curve.kind == "identity",)
+        present = bias is not None, residual is not None, blend != OVERWRITE
+        is_plain = residual is None and blend == OVERWRITE and curve.kind == "identity"
         with np.errstate(over="ignore"):
             bounds, weights = (real(floor), real(ceiling)), tuple(map(real, blend))
-        return cls(
-            Image.of(y), Image.of(residual or y), bias or y, *present, *bounds, *activations.value(curve), *weights
-        )
+        operands = Image.of(y), Image.of(residual or y), bias or y
+        return cls._make((*operands, *present, is_plain, *bounds, *activations.value(curve), *weights))
 
 
 def _as_clamp(activation: Activation) -> tuple[float, float, Activation]:

@@ -4,9 +4,8 @@ from typing import Any, NamedTuple
 
 from tapwise.backends.cpu import simd
 from tapwise.backends.cpu.conv.depthwise.geometry import Columns, OuterAxis
-from tapwise.backends.cpu.conv.depthwise.staging import ChannelMap, Region, stage
 from tapwise.backends.cpu.conv.depthwise.strips import Lookahead, Operand, Row, run_row
-from tapwise.backends.cpu.conv.images import at
+from tapwise.backends.cpu.conv.staging import ChannelMap, Region, in_array, packed, stage
 from tapwise.backends.cpu.storage import entries
 
 UNLIMITED = 2**62
@@ -45,16 +44,6 @@ class Scratch(NamedTuple):
     taps_pitch: int
 
 
-class Place(NamedTuple):
-    """Where a region lies, in its array or in a buffer."""
-
-    start: Any
-    vector: int
-    plane: int
-    row: int
-    column: int
-
-
 @simd.routine
 def locate(boxes, sample, channel_block, position):
     """A box's regions of the source and of the target, and the program for its rows."""
@@ -64,17 +53,14 @@ def locate(boxes, sample, channel_block, position):
     columns = entries(boxes.columns.blocks) + 4 * column_block
     channel = channel_block * boxes.block_channels
     channels = simd.minimum(boxes.block_channels, boxes.channels - channel)
-    source = Region(sample, channel, planes[2], rows[2], columns[2], channels, planes[3], rows[3], columns[3])
-    target = Region(sample, channel, planes[0], rows[0], columns[0], channels, planes[1], rows[1], columns[1])
+    source = Region(channel, channels, (sample, planes[2], rows[2], columns[2]), (1, planes[3], rows[3], columns[3]))
+    target = Region(channel, channels, (sample, planes[0], rows[0], columns[0]), (1, planes[1], rows[1], columns[1]))
     return source, target, entries(boxes.columns.programs) + entries(boxes.columns.program_of_block)[column_block]
 
 
 @simd.routine
 def _place(image, region, in_place, buffer, pitch, lanes):
-    if in_place:
-        start = at(image, region.sample, region.channel, region.plane, region.row, region.column)
-        return Place(simd.pointer_to(start, buffer), lanes, image.plane, image.row, image.column)
-    return Place(buffer, pitch, region.rows * region.columns * lanes, region.columns * lanes, lanes)
+    return in_array(image, region, buffer, lanes) if in_place else packed(buffer, region.size, pitch, lanes)
 
 
 @simd.routine
@@ -87,8 +73,8 @@ def run_box(boxes, scratch, own, source_image, target_image, box, clamp, shape):
     target = _place(target_image, region, boxes.target_in_place, own + scratch.target, scratch.target_pitch, lanes)
     member_pitch = vectors * source.vector
     for member in range(0 if boxes.source_in_place else boxes.members):
-        channel_map = ChannelMap(boxes.members, boxes.repeats, member)
-        stage(source.start + member * member_pitch, source.vector, source_image, read, channel_map, shape.LANES)
+        place = packed(source.start + member * member_pitch, read.size, source.vector, lanes)
+        stage(place, source_image, read, ChannelMap(boxes.members, boxes.repeats, member), shape.LANES)
 
     # In place, vectors of channels are neighbours, so they take the turns at a strip. In buffers, rows do.
     by_vector = boxes.source_in_place | boxes.target_in_place
@@ -97,19 +83,19 @@ def run_box(boxes, scratch, own, source_image, target_image, box, clamp, shape):
         source_turn, target_turn, taps_turn = boxes.rows.advance * source.row, target.row, 0
     last_turn = region.channels - lanes if boxes.overlaps else UNLIMITED
     lines, bias = simd.pointer_to(own + scratch.lines, "int64"), scratch.taps_pitch - lanes
-    origin = source.start - (read.plane * source.plane + read.row * source.row)
+    origin = source.start - (read.corner[1] * source.plane + read.corner[2] * source.row)
     for vector in range(1 if by_vector else vectors):
         source_at, taps_at = origin + vector * source.vector, own + (scratch.taps + vector * scratch.taps_pitch)
         sources = Operand(source_at, source_turn, last_turn, source.column, source.column * columns.source_step)
         taps = Operand(taps_at, taps_turn, UNLIMITED, lanes, lanes * columns.tap_step)
-        for plane in range(region.planes):
-            of_plane, row = entries(boxes.planes.products) + 4 * (region.plane + plane), 0
-            while row < region.rows:
-                of_row = entries(boxes.rows.products) + 4 * (region.row + row)
+        for plane in range(region.size[1]):
+            of_plane, row = entries(boxes.planes.products) + 4 * (region.corner[1] + plane), 0
+            while row < region.size[2]:
+                of_row = entries(boxes.rows.products) + 4 * (region.corner[2] + row)
                 count = _list_lines(lines, boxes, of_plane, of_row, source, member_pitch, lanes)
                 target_at = target.start + (vector * target.vector + plane * target.plane + row * target.row)
                 targets = Operand(target_at, target_turn, last_turn, target.column, target.column * columns.target_step)
-                turns = vectors if by_vector else simd.minimum(of_row[3], region.rows - row)
+                turns = vectors if by_vector else simd.minimum(of_row[3], region.size[2] - row)
                 run_row(program, Row(sources, targets, taps, clamp, boxes.lookahead, bias, lines, count, turns), shape)
                 row += 1 if by_vector else turns
 

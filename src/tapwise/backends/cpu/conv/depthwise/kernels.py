@@ -2,14 +2,14 @@
 
 from tapwise.backends.cpu import simd
 from tapwise.backends.cpu.conv.depthwise.boxes import locate, run_box
-from tapwise.backends.cpu.conv.depthwise.staging import ChannelMap, Region, deliver, stage
 from tapwise.backends.cpu.conv.depthwise.strips import Clamp
 from tapwise.backends.cpu.conv.epilogue import store_channels
 from tapwise.backends.cpu.conv.images import load_lanes
+from tapwise.backends.cpu.conv.staging import ChannelMap, Region, deliver, packed, stage
 
 
 @simd.routine
-def correlate(task, worker, source, w, epilogue, plain, clamp, boxes, box_count, tasks, scratch, shape):
+def correlate(task, worker, source, w, epilogue, clamp, boxes, box_count, tasks, scratch, shape):
     """A range of boxes of the forward or the backward-data pass."""
     own = scratch.start + worker * scratch.size
     staged_block = -1
@@ -22,7 +22,7 @@ def correlate(task, worker, source, w, epilogue, plain, clamp, boxes, box_count,
             staged_block = block
         run_box(boxes, scratch, own, source, epilogue.y, box, clamp, shape)
         if not boxes.target_in_place:
-            deliver(own + scratch.target, scratch.target_pitch, epilogue, box[1], plain, shape.LANES)
+            deliver(own + scratch.target, scratch.target_pitch, epilogue, box[1], shape.LANES)
 
 
 @simd.routine
@@ -32,16 +32,10 @@ def _stage_taps(taps, pitch, w, epilogue, boxes, target, LANES):
     for first in range(target.channel, target.channel + target.channels, LANES):
         channel = simd.minimum(first, boxes.channels - LANES) if boxes.overlaps else first
         channels = simd.minimum(boxes.channels - channel, LANES)
-        region = Region(0, channel, 0, 0, 0, channels, planes, rows, columns)
+        region = Region(channel, channels, (0, 0, 0, 0), (1, planes, rows, columns))
         for member in range(boxes.members):
-            stage(
-                taps + member * planes * rows * columns * LANES,
-                pitch,
-                w,
-                region,
-                ChannelMap(boxes.members, 1, member),
-                LANES,
-            )
+            place = packed(taps + member * planes * rows * columns * LANES, region.size, pitch, LANES + 0)
+            stage(place, w, region, ChannelMap(boxes.members, 1, member), LANES)
         bias = simd.zeros(taps, LANES)
         if epilogue.has_bias:
             bias = load_lanes(epilogue.bias + channel, 1, channels, LANES)
@@ -62,7 +56,8 @@ def sum_taps(task, worker, x, dy, totals, parts, samples, boxes, scratch, shape)
     for index in range(part * count // parts, (part + 1) * count // parts):
         box = locate(boxes, index // boxes.per_block, task % boxes.channel_blocks, index % boxes.per_block)
         if not boxes.target_in_place:
-            stage(own + scratch.target, scratch.target_pitch, dy, box[1], ChannelMap(1, 1, 0), shape.LANES)
+            place = packed(own + scratch.target, box[1].size, scratch.target_pitch, shape.LANES + 0)
+            stage(place, dy, box[1], ChannelMap(1, 1, 0), shape.LANES)
         run_box(boxes, scratch, own, x, dy, box, Clamp(0, zero, zero), shape)
         for offset in range(0, size, shape.LANES):
             of_box = simd.convert(simd.load(sums, offset, shape.LANES), totals)

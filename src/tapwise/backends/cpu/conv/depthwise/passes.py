@@ -101,7 +101,7 @@ def _correlate(
     epilogue = Epilogue.create(
         schedule, target, schedule.get("bias"), schedule.get("residual"), activation, problem.blend
     )
-    plain, work = epilogue.only_clamps and not epilogue.has_residual, _work(problem)
+    plain, work = epilogue.is_plain, _work(problem)
     workers = worker_count(schedule.target, schedule.target.workers, work)
     wanted = TASKS_PER_WORKER * workers if workers > 1 else 1
     layer = Pass.of(problem, isa_of(schedule.target), source, target, plain)
@@ -114,7 +114,6 @@ def _correlate(
         source=Image.of(source),
         w=Image.of(_as_image(oriented(schedule["w"], problem))),
         epilogue=epilogue,
-        plain=plain,
         clamp=Clamp(plain and bool(epilogue.floor > -math.inf), epilogue.floor, epilogue.ceiling),
         boxes=boxes,
         box_count=box_count,

@@ -14,11 +14,9 @@ from typing import Any, NamedTuple
 import numpy as np
 from numpy.typing import NDArray
 
-from tapwise.backends.cpu import simd
+from tapwise.backends.cpu.conv.layer import Grid, Shape
 from tapwise.backends.cpu.storage import Table
 from tapwise.problems.window import Window
-
-Shape = tuple[int, ...]  # samples, planes, rows, columns
 
 
 class Axis(NamedTuple):
@@ -61,25 +59,6 @@ class Lines(NamedTuple):
 
 
 LINE_WORDS = 6
-
-
-class Grid(NamedTuple):
-    box: Shape
-    counts: Shape
-
-
-@simd.routine
-def corner_of(grid, index):
-    """The first output position of a box."""
-    box, counts = grid
-    rows = index // counts[3]
-    planes = rows // counts[2]
-    return (
-        planes // counts[1] * box[0],
-        planes % counts[1] * box[1],
-        rows % counts[2] * box[2],
-        index % counts[3] * box[3],
-    )
 
 
 @dataclass
@@ -155,7 +134,7 @@ class Boxes:
         planes, rows, columns = self.axes
         plane, row = (np.multiply(axis.runs, axis.length) + axis.shifts for axis in (planes, rows))
         column = np.multiply(columns.runs, self.patch_size // len(columns.firsts)) + columns.shifts
-        return np.add.outer(np.add.outer(plane * rows.size, row) * columns.length, column).ravel()
+        return np.ravel(np.add.outer(np.add.outer(plane * rows.size, row) * columns.length, column))
 
 
 def _combinations(*values: Any) -> list[NDArray[np.int64]]:

@@ -4,7 +4,7 @@ from typing import Any, NamedTuple
 
 from tapwise.backends.cpu import simd
 from tapwise.backends.cpu.conv.direct.boxes import Boxes, Lines
-from tapwise.backends.cpu.conv.direct.division import Division, Layer
+from tapwise.backends.cpu.conv.direct.division import DirectLayer, Division
 from tapwise.backends.cpu.conv.direct.staging import SPAN_WORDS
 from tapwise.backends.cpu.storage import Table
 from tapwise.backends.schedule import Schedule
@@ -24,7 +24,7 @@ class Channels(NamedTuple):
     strips: int
 
     @classmethod
-    def of(cls, layer: Layer, division: Division) -> "Channels":
+    def of(cls, layer: DirectLayer, division: Division) -> "Channels":
         totals = layer.sizes.groups, layer.sizes.group_inputs, layer.sizes.group_outputs
         parts = division.groups, division.inputs, division.outputs
         return cls(*totals, *parts, *(-(-total // part) for total, part in zip(totals, parts, strict=True)))
@@ -45,7 +45,7 @@ class Buffers(NamedTuple):
 
     @classmethod
     def create(
-        cls, schedule: Schedule, layer: Layer, boxes: Boxes, division: Division, workers: int, tile_vectors: int
+        cls, schedule: Schedule, layer: DirectLayer, boxes: Boxes, division: Division, workers: int, tile_vectors: int
     ) -> "Buffers":
         inputs, outputs = boxes.input_lines(), boxes.output_lines(tile_vectors)
         patch, box = (

@@ -2,29 +2,18 @@
 
 import math
 from collections.abc import Iterator
-from dataclasses import dataclass, replace
 from typing import NamedTuple
 
-from tapwise.backends.algorithm import Target
-from tapwise.backends.conv import lifted, lifted_window
-from tapwise.backends.cpu.conv.direct.boxes import Boxes, Shape, candidate_boxes
+from tapwise.backends.cpu.conv.direct.boxes import Boxes, candidate_boxes
 from tapwise.backends.cpu.conv.direct.staging import Widths
-from tapwise.backends.cpu.conv.epilogue import Epilogue
-from tapwise.backends.cpu.isa import isa_of
+from tapwise.backends.cpu.conv.layer import Layer, Shape, rounds
 from tapwise.backends.cpu.launch import Constant
 from tapwise.backends.cpu.storage import CACHE_LINE
-from tapwise.backends.schedule import Schedule, View
-from tapwise.problems import dtypes
-from tapwise.problems.conv import Conv, ConvPass, ConvSizes
-from tapwise.problems.spec import Spec
-from tapwise.problems.window import Window
 
 ROWS = 4  # output channels in a register tile: few, so that narrow groups fill it
 BUFFER_BYTES = 256 << 10  # of a thread's patch and sums together: half of the smallest level-2 cache in use
 TILE_BYTES = 16 << 10  # of the operand that successive register tiles share: half of a level-1 cache
-TASKS_PER_THREAD = 8  # so that a thread that falls behind delays the call by little
 MOST_POSITIONS = 4096  # in a box
-FLOPS_PER_BYTE = 8  # the arithmetic that takes as long as moving a byte
 TURNED_CHANNELS = 32  # taken at least from a channels-last array, so that neighbouring cache lines go together
 
 # Cycles, as measured on Zen 3.
@@ -44,43 +33,21 @@ class Division(NamedTuple):
     outputs: int  # of a group
 
 
-@dataclass(frozen=True)
-class Layer:
-    """A pass with three spatial axes, on some processor."""
+class DirectLayer(Layer):
+    @property
+    def vectors(self) -> int:
+        """Across a register tile."""
+        return self.isa.registers * 3 // 4 // ROWS
 
-    sizes: ConvSizes
-    dtype: str  # of the sums
-    lanes: int
-    vectors: int  # across a register tile
-    turns: bool  # an operand's channels are adjacent
-
-    @classmethod
-    def of(cls, problem: ConvPass, target: Target) -> "Layer":
-        isa, dtype, window = isa_of(target), dtypes.accumulator(problem.dtype), problem.sizes.window
-        images: list[Spec] = [spec for name, spec in problem.operands.items() if name in problem.images]
-        pixels = problem.sizes.pixels
-        pointwise = window.taps == 1 and window.image == window.padded == window.output
-        if pointwise and all(spec.reshape(*spec.shape[:2], pixels) for spec in images):
-            window = Window((pixels,), (1,), (1,), (1,), (0,), (0,))
-        sizes = replace(problem.sizes, window=lifted_window(window, 3))
-        turns = any(spec.strides[1] == 1 and spec.shape[1] > 1 for spec in images)
-        return cls(sizes, dtype, isa.lanes(dtype), isa.registers * 3 // 4 // ROWS, turns)
+    @property
+    def turns(self) -> bool:
+        """Whether an operand's channels are adjacent."""
+        images = (spec for name, spec in self.problem.operands.items() if name in self.problem.images)
+        return any(spec.strides[1] == 1 and spec.shape[1] > 1 for spec in images)
 
     @property
     def widths(self) -> Widths:
         return Widths(Constant(self.lanes), Constant(2 * self.lanes), Constant(self.vectors))
-
-    @property
-    def itemsize(self) -> int:
-        return dtypes.ITEMSIZE[self.dtype]
-
-    @property
-    def work(self) -> int:
-        sizes = self.sizes
-        return (
-            sizes.product_flops // FLOPS_PER_BYTE
-            + (math.prod(sizes.x_shape) + math.prod(sizes.y_shape)) * self.itemsize
-        )
 
     @property
     def block(self) -> int:
@@ -90,20 +57,6 @@ class Layer:
         line_bytes = (self.vectors * self.lanes + window.kernel[2]) * self.itemsize + CACHE_LINE // 2
         fitting = max(1, TILE_BYTES // (lines * line_bytes))
         return min(self.sizes.group_inputs, 1 << fitting.bit_length() - 1)
-
-    def x_view(self, view: View) -> View:
-        return view.reshape(*self.sizes.x_shape)
-
-    def y_view(self, view: View) -> View:
-        return view.reshape(*self.sizes.y_shape)
-
-    def w_view(self, view: View) -> View:
-        return lifted(view, 3)
-
-    def epilogue(self, schedule: Schedule, problem: Conv) -> Epilogue:
-        y, residual = self.y_view(schedule["y"]), schedule.get("residual")
-        residual = residual and self.y_view(residual)
-        return Epilogue.create(schedule, y, schedule.get("bias"), residual, problem.activation, problem.blend)
 
     def boxes(self, box: Shape) -> Boxes:
         sizes = self.sizes
@@ -153,7 +106,7 @@ class Layer:
             weights * (vectors / 2 + _WEIGHT) + sizes.group_inputs * moved_in + outputs * moved_out
         )
         tasks = boxes.count * -(-sizes.groups // groups) * -(-sizes.group_outputs // outputs)
-        return task * _rounds(tasks, workers)
+        return task * rounds(tasks, workers)
 
     def _filter_cycles(self, boxes: Boxes, groups: int, inputs: int, outputs: int, workers: int) -> float:
         sizes, (moved_in, moved_out) = self.sizes, self._moves(boxes)
@@ -161,7 +114,7 @@ class Layer:
             return math.inf
         products = outputs * inputs * sizes.window.taps * (boxes.vectors / 2 + _TOTAL / (ROWS * self.vectors))
         visit = _TASK + groups * (products + inputs * moved_in + outputs * moved_out)
-        return visit * _rounds(boxes.count * self.filter_shares(groups, inputs, outputs), workers)
+        return visit * rounds(boxes.count * self.filter_shares(groups, inputs, outputs), workers)
 
     def filter_shares(self, groups: int, inputs: int, outputs: int) -> int:
         sizes = self.sizes
@@ -171,8 +124,3 @@ class Layer:
 def _even_part(size: int, most: int, multiple: int) -> int:
     part = -(-size // -(-size // most))
     return part + -part % multiple
-
-
-def _rounds(tasks: int, workers: int) -> float:
-    """Threads seldom keep step, so half a task is lost at the end even if they divide evenly."""
-    return max(-(-tasks // workers), tasks / workers + 0.5 * (workers > 1))

@@ -3,35 +3,24 @@
 A task sums some weights over one part of the boxes. The parts are added in order afterwards.
 """
 
-import math
-
 import numpy as np
 
-from tapwise.backends.conv import oriented
 from tapwise.backends.cpu import simd
-from tapwise.backends.cpu.conv.direct.boxes import LINE_WORDS, corner_of
+from tapwise.backends.cpu.conv.direct.boxes import LINE_WORDS
 from tapwise.backends.cpu.conv.direct.buffers import Buffers, Channels, own_buffers
-from tapwise.backends.cpu.conv.direct.division import ROWS, TASKS_PER_THREAD, Division, Layer
+from tapwise.backends.cpu.conv.direct.division import ROWS, DirectLayer, Division
 from tapwise.backends.cpu.conv.direct.staging import SPAN_WORDS, locate, stage
 from tapwise.backends.cpu.conv.images import Image
+from tapwise.backends.cpu.conv.layer import corner_of
 from tapwise.backends.cpu.launch import Constant, launch, worker_count
 from tapwise.backends.cpu.storage import Table, entries
 from tapwise.backends.schedule import Schedule, View
 from tapwise.problems.conv import ConvBackwardFilter
 
-PARTS_BYTES = 1 << 20  # of partial sums for each thread, beyond those that keep all threads busy
 FOLDED = 4096  # sums that one task adds up over the parts
 
 
-def part_count(schedule: Schedule, layer: Layer, shares: int, pieces: int) -> int:
-    """Into how many parts to divide `pieces` of the positions, if `shares` tasks already divide the weights."""
-    workers = worker_count(schedule.target, shares * pieces, layer.work)
-    affordable = PARTS_BYTES * workers // (math.prod(layer.sizes.w_shape) * layer.itemsize)
-    most = min(pieces, max(-(-workers // shares), min(affordable, -(-TASKS_PER_THREAD * workers // shares))))
-    return min(range(most, most // 2, -1), key=lambda parts: -(-parts * shares // workers) * -(-pieces // parts))
-
-
-def add_fold(schedule: Schedule, layer: Layer, partials: View) -> None:
+def add_fold(schedule: Schedule, layer: DirectLayer, partials: View) -> None:
     """Adds all parts, which make the first axis, to the first one."""
     parts, size = partials.spec.shape[0], partials.spec.strides[0]
     if parts > 1:
@@ -49,10 +38,10 @@ def _fold(task, worker, partials, parts, size, LANES):
 
 
 def add_filter(schedule: Schedule, problem: ConvBackwardFilter, division: Division) -> None:
-    layer = Layer.of(problem, schedule.target)
+    layer = DirectLayer.of(problem, schedule.target)
     boxes, channels, taps = layer.boxes(division.box), Channels.of(layer, division), layer.sizes.window.taps
     shares = channels.bundles * channels.chunks * channels.strips
-    parts = part_count(schedule, layer, shares, boxes.count)
+    parts = layer.part_count(schedule.target, shares, boxes.count)
     workers = worker_count(schedule.target, parts * shares, layer.work)
     buffers = Buffers.create(schedule, layer, boxes, division, workers, 1)
     # Four outputs are innermost, as they come out of a register tile.
@@ -74,7 +63,7 @@ def add_filter(schedule: Schedule, problem: ConvBackwardFilter, division: Divisi
         widths=layer.widths,
     )
     add_fold(schedule, layer, partials)
-    dw = layer.w_view(oriented(schedule["dw"], problem))
+    dw = layer.w_view(schedule["dw"])
     weights = dw.spec.shape[1:]
     dw = dw.reshape(channels.groups, channels.outputs, *weights)
     sums = partials.narrow(0, 0, 1).narrow(1, 0, size).reshape(channels.groups, quads, *weights, ROWS)

@@ -4,13 +4,13 @@ from typing import Any, NamedTuple
 
 import numpy as np
 
-from tapwise.backends.conv import oriented
 from tapwise.backends.cpu import simd
-from tapwise.backends.cpu.conv.direct.boxes import Boxes, corner_of
+from tapwise.backends.cpu.conv.direct.boxes import Boxes
 from tapwise.backends.cpu.conv.direct.buffers import Buffers, Channels, own_buffers
-from tapwise.backends.cpu.conv.direct.division import ROWS, Division, Layer
+from tapwise.backends.cpu.conv.direct.division import ROWS, DirectLayer, Division
 from tapwise.backends.cpu.conv.direct.staging import drain, locate, stage
 from tapwise.backends.cpu.conv.images import Image
+from tapwise.backends.cpu.conv.layer import corner_of
 from tapwise.backends.cpu.launch import launch, worker_count
 from tapwise.backends.cpu.storage import Table, entries
 from tapwise.backends.schedule import Schedule, View
@@ -30,10 +30,10 @@ class _Weights(NamedTuple):
 
 
 def add_forward(schedule: Schedule, problem: Conv, division: Division) -> None:
-    layer = Layer.of(problem, schedule.target)
+    layer = DirectLayer.of(problem, schedule.target)
     boxes, channels = layer.boxes(division.box), Channels.of(layer, division)
     tasks = boxes.count * channels.bundles * channels.strips
-    w = layer.w_view(oriented(schedule["w"], problem))
+    w = layer.w_view(schedule["w"])
     w = schedule.staged_input(w, layer.dtype, w.spec.image_order)
     workers = worker_count(schedule.target, tasks, layer.work)
     buffers = Buffers.create(schedule, layer, boxes, division, workers, layer.vectors)
@@ -49,7 +49,7 @@ def add_forward(schedule: Schedule, problem: Conv, division: Division) -> None:
     )
 
 
-def _weights(w: View, layer: Layer, boxes: Boxes, pitch: int) -> _Weights:
+def _weights(w: View, layer: DirectLayer, boxes: Boxes, pitch: int) -> _Weights:
     output, channel, *_, tap = w.spec.strides
     taps, block = layer.sizes.window.taps, layer.block
 
