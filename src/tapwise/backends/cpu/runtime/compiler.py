@@ -1,8 +1,10 @@
 """From a routine to the address of its machine code, by way of the cache."""
 
+import contextlib
 import functools
+import gc
 import os
-from collections.abc import Callable
+from collections.abc import Callable, Iterator
 from typing import Any
 
 import llvmlite
@@ -30,10 +32,23 @@ def address_of(identity: str, lower: Callable[[], numba_private.Lowered]) -> int
                 key = repr((identity, _SOURCE, isa.host(), numba.__version__, llvmlite.__version__))
                 code = cache.read(key)
                 if code is None:
-                    code = machine(isa.host()).emit_object(optimised(lower(), isa.host()))
+                    with _collector_paused():
+                        code = machine(isa.host()).emit_object(optimised(lower(), isa.host()))
                     cache.write(key, code)
                 _addresses[identity] = _load(code)
     return _addresses[identity]
+
+
+@contextlib.contextmanager
+def _collector_paused() -> Iterator[None]:
+    """Numba makes so many objects that Python would spend a fifth of the time searching them for cycles."""
+    was_enabled = gc.isenabled()
+    gc.disable()
+    try:
+        yield
+    finally:
+        if was_enabled:
+            gc.enable()
 
 
 def machine(processor: isa.Processor) -> Any:
