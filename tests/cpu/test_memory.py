@@ -7,7 +7,7 @@ import pytest
 import tapwise as tw
 from tapwise.backends.algorithm import Target
 from tapwise.backends.cpu.lrn import grid
-from tapwise.backends.cpu.relayout import tiles
+from tapwise.backends.cpu.relayout import outlet, tiles
 from tapwise.problems import notation
 from tapwise.problems.parsing import parse
 from tapwise.problems.relayout import Axis
@@ -62,6 +62,30 @@ def random_copy(rng, dtype, elements, least):
 def test_random_copies_of_many_tiles(seed):
     dtype, least = ("V3", 2) if seed % 2 else ("float32", 8)  # shorter axes would each compile a block
     check(Case(random_copy(np.random.default_rng(seed), dtype, 60_000, least), bits))
+
+
+@pytest.fixture
+def all_copies_are_large(monkeypatch):
+    for name in ("LEAST_STREAMED", "LEAST_STREAMED_PER_THREAD"):
+        monkeypatch.setattr(outlet, name, 0)
+
+
+@pytest.mark.parametrize("seed", range(24, 48))
+def test_random_streamed_copies(seed, all_copies_are_large):
+    test_random_copies_of_many_tiles(seed)
+
+
+@pytest.mark.parametrize(
+    "line",
+    [
+        "uint8 src=70x300@1,4096",
+        "float32 src=2x3x9001 dst=2x3x9001:last:unaligned",
+        "float32 src=2x3x9001:last",
+        "float32 src=3x50001@50100,1",
+    ],
+)
+def test_streamed_copies(line, all_copies_are_large):
+    check(Case(f"relayout {line}", bits))
 
 
 def test_rows_that_collide_in_the_cache():
@@ -126,4 +150,4 @@ def test_the_common_power_is_accurate_at_every_magnitude():
     ],
 )
 def test_a_new_size_compiles_nothing(line):
-    assert kernels_of(line.format(n=1, h=9, w=11)) == kernels_of(line.format(n=6, h=256, w=512))
+    assert kernels_of(line.format(n=1, h=13, w=11)) == kernels_of(line.format(n=6, h=256, w=512))

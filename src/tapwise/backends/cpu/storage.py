@@ -14,6 +14,11 @@ from tapwise.backends.cpu.simd.types import Pointer, value_of
 CACHE_LINE = 64
 
 
+def spread_pitch(nbytes: int) -> int:
+    """For rows of `nbytes`: an odd number of lines, which spreads them over the cache's sets, unless they share one."""
+    return nbytes if nbytes < CACHE_LINE else (-(-nbytes // CACHE_LINE) | 1) * CACHE_LINE
+
+
 class Table(int):
     """The address of some int64 values, which it keeps alive. Unlike a tuple's, its length is not compiled in."""
 

@@ -6,20 +6,18 @@ from tapwise.backends.cpu import simd
 from tapwise.backends.cpu.launch import Constant
 from tapwise.backends.cpu.mapping.layout import BUFFER_BYTES, DIRECT, INTERLEAVED, REPEATED, SHORT_VECTOR, TRANSPOSED
 from tapwise.backends.cpu.relayout.blocks import Block
-from tapwise.backends.cpu.relayout.transpose import transpose_tile
+from tapwise.backends.cpu.relayout.transpose import BlockShape, transpose_tile
 from tapwise.backends.cpu.storage import entries, stack_bytes
 
 
 class Format(NamedTuple):
     WORD: Constant  # the integer type that holds an element's bits
     LANES: Constant
-    BLOCK: Constant
-    BLOCK_LENGTH: Constant
-    BLOCK_ROWS: Constant
+    SHAPE: BlockShape
 
 
 def format_of(block: Block, lanes: int) -> Format:
-    return Format(*map(Constant, (f"uint{8 * block.word}", lanes, block, block.rows, block.columns)))
+    return Format(Constant(f"uint{8 * block.word}"), Constant(lanes), BlockShape.of(block))
 
 
 @simd.routine
@@ -44,10 +42,7 @@ def rows_of(operand, tile, length, rows, buffer, FORMAT):
 def _fill(operand, tile, length, rows, memory, FORMAT):
     places = entries(operand.places)
     if operand.access == TRANSPOSED:
-        offsets = entries(operand.pieces)
-        transpose_tile(
-            tile, offsets, memory, places, length, rows, FORMAT.BLOCK, FORMAT.BLOCK_LENGTH, FORMAT.BLOCK_ROWS
-        )
+        transpose_tile(tile, entries(operand.pieces), memory, places, length, rows, FORMAT.SHAPE)
         return
     for row in range(rows):
         run, packed = tile + entries(operand.rows)[row], simd.pointer_to(memory + places[row], FORMAT.WORD)

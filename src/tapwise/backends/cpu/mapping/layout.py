@@ -10,7 +10,7 @@ import numpy as np
 
 from tapwise.backends.cpu.relayout import tiles
 from tapwise.backends.cpu.relayout.blocks import Block
-from tapwise.backends.cpu.storage import CACHE_LINE, Table
+from tapwise.backends.cpu.storage import Table, spread_pitch
 from tapwise.backends.schedule import Schedule, View
 from tapwise.problems.elementwise import Elementwise
 from tapwise.problems.relayout import Axis
@@ -141,6 +141,6 @@ def _is_contiguous(side: tiles.Side, word: int) -> bool:
 def _buffer_rows(rows: tiles.Side, run: tiles.Side, access: int, word: int, lanes: int) -> Table:
     pitch = word * (lanes if access == REPEATED else max(lanes, run.longest))
     if access == TRANSPOSED:
-        pitch = (-(-pitch // CACHE_LINE) | 1) * CACHE_LINE  # an odd number of lines spreads over the cache's sets
+        pitch = spread_pitch(pitch)
     assert pitch * rows.longest <= BUFFER_BYTES
     return Table(np.arange(rows.longest) * pitch)

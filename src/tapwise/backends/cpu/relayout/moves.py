@@ -58,7 +58,8 @@ def _copy_run(src, dst, end, LANES):
     simd.store(dst, 0, simd.load(src, 0, LANES))
     if end > 0:
         if LANES == CACHE_LINE:  # narrower vectors serve only runs shorter than two of them
-            index = LANES - (simd.address(dst) & (LANES - 1))  # stores that straddle lines are slower
+            # Stores that straddle lines are slower, but in a short run so is a count that varies.
+            index = LANES - (simd.address(dst) & (LANES - 1)) if end > 2 * LANES else LANES + 0
             while index < end:
                 simd.store(dst, index, simd.load(src, index, LANES))
                 index += LANES

@@ -1,6 +1,7 @@
 """Copies made of runs that are contiguous in both operands, from a single long one down to single elements."""
 
 from collections.abc import Iterable
+from typing import NamedTuple
 
 from tapwise.backends.algorithm import REPRODUCIBLE, Declined, Solver, Target
 from tapwise.backends.cpu import simd
@@ -8,7 +9,8 @@ from tapwise.backends.cpu.isa import isa_of
 from tapwise.backends.cpu.launch import Constant, launch
 from tapwise.backends.cpu.relayout import tiles, transpose
 from tapwise.backends.cpu.relayout.moves import conversion_of, move_runs, repetition_of, widest_move
-from tapwise.backends.cpu.storage import CACHE_LINE, Table, entries
+from tapwise.backends.cpu.relayout.outlet import BUFFER_BYTES, is_large, outlet_of, stream_out
+from tapwise.backends.cpu.storage import CACHE_LINE, Table, entries, stack_bytes
 from tapwise.backends.schedule import Schedule
 from tapwise.problems.relayout import Axis, Relayout
 
@@ -19,22 +21,28 @@ MOST_ROWS = 512  # bounds the tables that a plan holds
 ELEMENTS_PER_TASK = 4096
 
 
+class _Offsets(NamedTuple):
+    src_rows: Table
+    dst_rows: Table  # in the buffer, if the outlet streams
+    src_columns: Table
+    dst_columns: Table
+
+
 @simd.routine
-def _copy_tiles(task, worker, src, dst, tiling, row_offsets, column_offsets, conversion, LANES):
+def _copy_tiles(task, worker, src, dst, tiling, offsets, outlet, conversion, LANES):
+    outbox, src_rows, dst_rows = stack_bytes(BUFFER_BYTES), entries(offsets.src_rows), entries(offsets.dst_rows)
     first, stop = tiles.tiles_of(task, tiling)
     for tile in range(first, stop):
-        source, target, length, rows, columns = tiles.locate(tile, tiling, src, dst)
+        sources, targets, length, rows, columns = tiles.locate(tile, tiling, src, dst)
+        next_tile, fetched = tiles.locate(tile + 1, tiling, src, dst)[0] if outlet.streams else src, 0
         for column in range(columns):
-            move_runs(
-                source + entries(column_offsets[0])[column],
-                entries(row_offsets[0]),
-                target + entries(column_offsets[1])[column],
-                entries(row_offsets[1]),
-                rows,
-                length,
-                conversion,
-                LANES,
-            )
+            source = sources + entries(offsets.src_columns)[column]
+            target = targets + entries(offsets.dst_columns)[column]
+            move_runs(source, src_rows, outbox if outlet.streams else target, dst_rows, rows, length, conversion, LANES)
+            if conversion is None and outlet.streams:
+                fetched = stream_out(outbox, target, outlet, rows, length, next_tile, fetched)
+    if outlet.streams:
+        simd.fence()
 
 
 @simd.routine
@@ -82,6 +90,9 @@ def _schedule_tiles(problem: Relayout, schedule: Schedule) -> None:
         sides, guide = (run, *_cut_both_ways(axes, area)), None
     _, rows, columns = sides
     tiling = tiles.lay_tiles(sides, schedule.target, guide)
+    run_bytes = run.longest * along.dst
+    outlet = outlet_of(rows, (run_bytes, run_bytes), sides, is_large(problem, schedule.target) and not repetition)
+    dst_rows = outlet.places(rows.longest, run_bytes) if outlet.streams else rows.offsets("dst")
     launch(
         schedule,
         _copy_tiles,
@@ -89,8 +100,8 @@ def _schedule_tiles(problem: Relayout, schedule: Schedule) -> None:
         problem.src.nbytes + problem.dst.nbytes,
         **tiles.byte_views(problem, schedule),
         tiling=tiling,
-        row_offsets=(rows.offsets("src"), rows.offsets("dst")),
-        column_offsets=(columns.offsets("src"), columns.offsets("dst")),
+        offsets=_Offsets(rows.offsets("src"), dst_rows, columns.offsets("src"), columns.offsets("dst")),
+        outlet=outlet,
         conversion=repetition or conversion_of(problem),
         LANES=lanes,
     )

@@ -27,14 +27,21 @@ from tapwise.backends.cpu.relayout.moves import (
     repetition_of,
     widest_move,
 )
-from tapwise.backends.cpu.storage import CACHE_LINE, Table, entries, stack_bytes
+from tapwise.backends.cpu.relayout.outlet import (
+    BUFFER_BYTES,
+    buffer_places,
+    is_large,
+    outlet_of,
+    stream_out,
+    stretches_of,
+)
+from tapwise.backends.cpu.storage import CACHE_LINE, Table, entries, spread_pitch, stack_bytes
 from tapwise.backends.schedule import Schedule
 from tapwise.problems.relayout import Axis, Relayout
 
 SHORT = 7  # a packed axis up to this length gets a block of its own, which still fits in 16 registers
 STRIP_COLUMNS = 16
 MOST_OFFSETS = 512  # bounds the tables that a plan holds
-BUFFER_BYTES = 192 << 10  # a tile may be half as long again as wanted on each side, and has padding
 L1_WAYS, L1_WAY_BYTES = 8, 4096  # lines this far apart compete for the same few places
 
 #: Bytes in a tile. Large ones give prefetchers long stretches, but one that passes through a buffer must stay cached.
@@ -48,67 +55,78 @@ class Arrangement(NamedTuple):
     batch: list[Axis]
 
 
+class BlockShape(NamedTuple):
+    """A `Block` for a kernel."""
+
+    BLOCK: Constant
+    WORD: Constant
+    ROWS: Constant
+    COLUMNS: Constant
+    STRIP: Constant  # blocks side by side
+
+    @classmethod
+    def of(cls, block: Block) -> "BlockShape":
+        # Reading a source line at once is twice as fast as in quarters, unless that writes to too many lines in turn.
+        fills_lane = block.columns * block.word == LANE_BYTES and not block.packed
+        strip = min(CACHE_LINE // block.word, STRIP_COLUMNS) // block.columns if fills_lane else 1
+        return cls(*map(Constant, (block, block.word, block.rows, block.columns, strip)))
+
+
 class Offsets(NamedTuple):
     rows: Table  # in the source
-    columns: Table  # in the destination
-    buffer: Table  # of its columns if the tile is converted, else of its rows
+    held_rows: Table  # in their buffer
+    columns: Table  # in the destination, or in its buffer
     src_batch: Table
     dst_batch: Table
 
 
 @simd.routine
-def _transpose_strip(src, row_offsets, dst, column_offsets, rows, left, blocks, BLOCK, ROWS, COLUMNS):
+def _transpose_strip(src, row_offsets, dst, column_offsets, rows, left, blocks, SHAPE):
     row = 0
     while row < rows:
-        top = simd.minimum(row, rows - ROWS)
+        top = simd.minimum(row, rows - SHAPE.ROWS)
         for i in simd.unrolled(blocks):
-            transpose_block(src, row_offsets, dst, column_offsets, top, left + i * COLUMNS, BLOCK)
-        row += ROWS
+            transpose_block(src, row_offsets, dst, column_offsets, top, left + i * SHAPE.COLUMNS, SHAPE.BLOCK)
+        row += SHAPE.ROWS
 
 
 @simd.routine
-def transpose_tile(src, row_offsets, dst, column_offsets, rows, columns, BLOCK, ROWS, COLUMNS):
+def transpose_tile(src, row_offsets, dst, column_offsets, rows, columns, SHAPE):
     """A block that would cross the tile's edge moves back to overlap its neighbour."""
-    blocks = _blocks_in_strip(BLOCK)
     column = 0
-    while blocks > 1 and column + blocks * COLUMNS <= columns:
-        _transpose_strip(src, row_offsets, dst, column_offsets, rows, column, blocks, BLOCK, ROWS, COLUMNS)
-        column += blocks * COLUMNS
+    while SHAPE.STRIP > 1 and column + SHAPE.STRIP * SHAPE.COLUMNS <= columns:
+        _transpose_strip(src, row_offsets, dst, column_offsets, rows, column, SHAPE.STRIP, SHAPE)
+        column += SHAPE.STRIP * SHAPE.COLUMNS
     while column < columns:
-        left = simd.minimum(column, columns - COLUMNS)
-        _transpose_strip(src, row_offsets, dst, column_offsets, rows, left, 1, BLOCK, ROWS, COLUMNS)
-        column += COLUMNS
-
-
-@simd.generic
-def _blocks_in_strip(BLOCK):
-    """Reading a source line at once is twice as fast as in quarters, unless that writes to too many lines in turn."""
-    block = BLOCK.value
-    fills_lane = block.columns * block.word == LANE_BYTES and not block.packed
-    blocks = min(CACHE_LINE // block.word, STRIP_COLUMNS) // block.columns if fills_lane else 1
-    return lambda BLOCK: blocks
+        left = simd.minimum(column, columns - SHAPE.COLUMNS)
+        _transpose_strip(src, row_offsets, dst, column_offsets, rows, left, 1, SHAPE)
+        column += SHAPE.COLUMNS
 
 
 @simd.routine
-def _transpose(
-    task, worker, src, dst, tiling, offsets, buffers_rows, conversion, BLOCK, ROWS, COLUMNS, WORD, PACKS, LANES
-):
-    buffer, held = stack_bytes(BUFFER_BYTES), entries(offsets.buffer)
+def _transpose(task, worker, src, dst, tiling, offsets, buffers_rows, outlet, conversion, SHAPE, LANES):
+    inbox, outbox = stack_bytes(BUFFER_BYTES), stack_bytes(BUFFER_BYTES)
     first, stop = tiles.tiles_of(task, tiling)
     for tile in range(first, stop):
         sources, targets, rows, columns, batch = tiles.locate(tile, tiling, src, dst)
+        next_tile, fetched = tiles.locate(tile + 1, tiling, src, dst)[0] if outlet.streams else src, 0
         for item in range(batch):
             source, row_offsets = sources + entries(offsets.src_batch)[item], entries(offsets.rows)
-            target, column_offsets = targets + entries(offsets.dst_batch)[item], entries(offsets.columns)
-            if conversion is None:
-                if buffers_rows:
-                    move_long_runs(source, row_offsets, buffer, held, rows, columns * WORD, None, LANES)
-                    source, row_offsets = buffer, held
-                transpose_tile(source, row_offsets, target, column_offsets, rows, columns, BLOCK, ROWS, COLUMNS)
-            else:
-                transpose_tile(source, row_offsets, buffer, held, rows, columns, BLOCK, ROWS, COLUMNS)
-                count, length = (1, rows * columns) if PACKS else (columns, rows)
-                move_runs(buffer, held, target, column_offsets, count, length, conversion, LANES)
+            target = targets + entries(offsets.dst_batch)[item]
+            if conversion is None and buffers_rows:
+                held = entries(offsets.held_rows)
+                move_long_runs(source, row_offsets, inbox, held, rows, columns * SHAPE.WORD, None, LANES)
+                source, row_offsets = inbox, held
+            place = outbox if conversion is not None or outlet.streams else target
+            transpose_tile(source, row_offsets, place, entries(offsets.columns), rows, columns, SHAPE)
+            if conversion is not None:
+                count, length = stretches_of(outlet, columns, rows)
+                held, places = entries(outlet.sources), entries(outlet.targets)
+                move_runs(outbox, held, target, places, count, length, conversion, LANES)
+            elif outlet.streams:
+                fetched = stream_out(outbox, target, outlet, columns, rows * SHAPE.WORD, next_tile, fetched)
+    if outlet.streams:
+        simd.fence()
 
 
 def _arrange(problem: Relayout, target: Target) -> Arrangement:
@@ -155,7 +173,7 @@ def _rows_collide(arrangement: Arrangement) -> bool:
     return bool(np.bincount(np.unique(lines) % (L1_WAY_BYTES // CACHE_LINE)).max() >= L1_WAYS)
 
 
-def _cut_sides(arrangement: Arrangement, tile_bytes: int) -> tuple[tiles.Side, tiles.Side, tiles.Side]:
+def _cut_sides(arrangement: Arrangement, tile_bytes: int, large: bool) -> tuple[tiles.Side, tiles.Side, tiles.Side]:
     """A side that is short leaves its share of the tile to the other, and both leave theirs to the batch."""
     block, row_axes, column_axes, batch_axes = arrangement
     area = tile_bytes // block.word
@@ -164,18 +182,11 @@ def _cut_sides(arrangement: Arrangement, tile_bytes: int) -> tuple[tiles.Side, t
         wanted = min(area if block.packed == operand else MOST_OFFSETS, power_of_two_within(area // across))
         return tiles.cut(axes, wanted, max(least, CACHE_LINE // block.word))
 
-    rows = cut(row_axes, min(math.isqrt(area), tiles.extent(column_axes)), block.rows, "src")
+    width = math.isqrt(area) // (2 if large else 1)  # longer stretches have fewer partial lines to stream around
+    rows = cut(row_axes, min(width, tiles.extent(column_axes)), block.rows, "src")
     columns = cut(column_axes, rows.count, block.columns, "dst")
     batch_axes = sorted(batch_axes, key=lambda axis: min(abs(axis.src), axis.dst))
     return rows, columns, tiles.cut(batch_axes, max(1, min(MOST_OFFSETS, area // (rows.count * columns.count))))
-
-
-def _buffer_offsets(count: int, stretch_bytes: int) -> Table:
-    pitch = stretch_bytes
-    if pitch >= CACHE_LINE:
-        pitch = (-(-pitch // CACHE_LINE) | 1) * CACHE_LINE  # an odd number of lines spreads over the cache's sets
-    assert count * pitch <= BUFFER_BYTES
-    return Table(np.arange(count) * pitch)
 
 
 class Transpose(Solver[Relayout, None]):
@@ -192,23 +203,23 @@ class Transpose(Solver[Relayout, None]):
         return is_worthwhile(problem, target)
 
     def schedule(self, problem: Relayout, config: None, schedule: Schedule) -> None:
-        arrangement = _arrange(problem, schedule.target)
+        arrangement, large = _arrange(problem, schedule.target), is_large(problem, schedule.target)
         block = arrangement.block
         buffers_rows = problem.moves_bits and _rows_collide(arrangement)
-        largest = BUFFERED_TILE if buffers_rows else DIRECT_TILE if problem.moves_bits else SMALL_TILE
+        largest = BUFFERED_TILE if buffers_rows or large else DIRECT_TILE if problem.moves_bits else SMALL_TILE
         share = problem.src.nbytes // (tiles.TASKS_PER_WORKER * schedule.target.workers)
-        rows, columns, batch = sides = _cut_sides(arrangement, min(largest, max(SMALL_TILE, share)))
+        rows, columns, batch = sides = _cut_sides(arrangement, min(largest, max(SMALL_TILE, share)), large)
         tiling = tiles.lay_tiles(sides, schedule.target)
 
-        held = start_only = Table([0])
-        if buffers_rows:
-            held = _buffer_offsets(rows.longest, columns.longest * block.word)
-        elif not problem.moves_bits and block.packed != "dst":
-            held = _buffer_offsets(columns.longest, rows.longest * block.word)
+        column_bytes, dst_word = rows.longest * block.word, block.word * problem.dst.itemsize // problem.src.itemsize
+        outlet = outlet_of(columns, (column_bytes, rows.longest * dst_word), sides, large)
+        is_direct = problem.moves_bits and not outlet.streams
+        column_offsets = columns.offsets("dst") if is_direct else outlet.places(columns.longest, column_bytes)
+        row_bytes = columns.longest * block.word
         offsets = Offsets(
-            start_only if block.packed == "src" else rows.offsets("src"),
-            start_only if block.packed == "dst" else columns.offsets("dst"),
-            held,
+            Table([0]) if block.packed == "src" else rows.offsets("src"),
+            buffer_places(np.arange(rows.longest if buffers_rows else 0) * spread_pitch(row_bytes), row_bytes),
+            Table([0]) if block.packed == "dst" else column_offsets,
             batch.offsets("src"),
             batch.offsets("dst"),
         )
@@ -221,11 +232,8 @@ class Transpose(Solver[Relayout, None]):
             tiling=tiling,
             offsets=offsets,
             buffers_rows=buffers_rows,
+            outlet=outlet,
             conversion=conversion_of(problem),
-            BLOCK=Constant(block),
-            ROWS=Constant(block.rows),
-            COLUMNS=Constant(block.columns),
-            WORD=Constant(block.word),
-            PACKS=Constant(block.packed == "dst"),
+            SHAPE=BlockShape.of(block),
             LANES=widest_move(problem, schedule.target),
         )

@@ -86,16 +86,52 @@ def store(typingctx, pointer, index, vector, count=None):
 
 
 @intrinsic
-def prefetch(typingctx, pointer, index):
-    """Asks for the cache line of `pointer + index`, which may be any address."""
+def stream(typingctx, pointer, index, vector):
+    """Writes whole, aligned cache lines past the caches, without reading them first. A `fence` must follow."""
 
     def generate(context, builder, signature, arguments):
-        at = builder.bitcast(builder.gep(arguments[0], [arguments[1]]), cgutils.voidptr_t)
-        declared = ir.FunctionType(ir.VoidType(), [at.type, I32, I32, I32])
-        function = cgutils.get_or_insert_function(builder.module, declared, "llvm.prefetch.p0")
-        builder.call(function, [at, I32(0), I32(3), I32(1)])  # to read, into every level, as data
+        at = builder.bitcast(builder.gep(arguments[0], [arguments[1]]), arguments[2].type.as_pointer())
+        builder.store(arguments[2], at, align=64).set_metadata("nontemporal", builder.module.add_metadata([I32(1)]))
 
-    return types.none(pointer, types.int64), generate
+    return types.none(pointer, types.int64, vector), generate
+
+
+@intrinsic
+def fence(typingctx):
+    """Makes what this thread has streamed visible to the others."""
+
+    def generate(context, builder, signature, arguments):
+        builder.fence("seq_cst")
+
+    return types.none(), generate
+
+
+@intrinsic
+def copy_bytes(typingctx, dst, src, count):
+    """C's `memcpy`."""
+
+    def generate(context, builder, signature, arguments):
+        cgutils.raw_memcpy(builder, *arguments, itemsize=1)
+
+    return types.none(dst, src, types.int64), generate
+
+
+def _prefetcher(locality):
+    @intrinsic
+    def ask(typingctx, pointer, index):
+        def generate(context, builder, signature, arguments):
+            at = builder.bitcast(builder.gep(arguments[0], [arguments[1]]), cgutils.voidptr_t)
+            declared = ir.FunctionType(ir.VoidType(), [at.type, I32, I32, I32])
+            function = cgutils.get_or_insert_function(builder.module, declared, "llvm.prefetch.p0")
+            builder.call(function, [at, I32(0), I32(locality), I32(1)])  # to read, as data
+
+        return types.none(pointer, types.int64), generate
+
+    return ask
+
+
+#: Each asks for the cache line of `pointer + index`, which may be any address: for level 1, and for level 2.
+prefetch, prefetch_far = _prefetcher(3), _prefetcher(2)
 
 
 @intrinsic
