@@ -87,8 +87,7 @@ class AsForward(Solver[ConvBackwardData, tuple[Any, ...]]):
     def schedule(self, problem: ConvBackwardData, config: tuple[Any, ...], schedule: Schedule) -> None:
         sizes, bias, configs = problem.sizes, schedule.get("bias"), iter(config)
         w = _exchanged_channels(oriented(schedule["w"], problem), sizes)
-        if w.spec.reshape(*_exchanged_shape(sizes)) is None:
-            w = schedule.staged_input(w, problem.dtype)
+        w = self.arranged(problem, w, schedule)
         for part, x, part_w, y in _parts(problem, schedule["dy"], w.reshape(*_exchanged_shape(sizes)), schedule["dx"]):
             if part is not None:
                 schedule.delegate(part, self.forward, next(configs), x=x, w=part_w, bias=bias, y=y)
@@ -96,6 +95,10 @@ class AsForward(Solver[ConvBackwardData, tuple[Any, ...]]):
                 constant = bias or schedule.zeros((sizes.in_channels,), problem.dtype)
                 strides = (0, constant.spec.strides[0], *[0] * sizes.window.rank)
                 schedule.copy(constant.restride(y.spec.shape, strides), y, problem.blend)
+
+    def arranged(self, problem: ConvBackwardData, w: View, schedule: Schedule) -> View:
+        """Weights shaped (groups, inputs of a group, outputs of a group, *kernel), whose first two axes can merge."""
+        return w if w.spec.reshape(*_exchanged_shape(problem.sizes)) else schedule.staged_input(w, problem.dtype)
 
     def _problems(self, problem: ConvBackwardData) -> list[Conv]:
         """The phases' problems, up to the layout of the weights, on which no configuration may depend."""

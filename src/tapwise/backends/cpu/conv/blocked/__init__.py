@@ -8,8 +8,8 @@ from tapwise.backends.cpu.conv.blocked.division import BUFFER_BYTES, BlockedLaye
 from tapwise.backends.cpu.conv.blocked.filter import add_filter
 from tapwise.backends.cpu.conv.blocked.forward import add_forward
 from tapwise.backends.cpu.conv.epilogue import add_bias_gradient
-from tapwise.backends.schedule import Schedule
-from tapwise.problems.conv import Conv, ConvBackwardFilter, ConvPass
+from tapwise.backends.schedule import Schedule, View
+from tapwise.problems.conv import Conv, ConvBackwardData, ConvBackwardFilter, ConvPass
 
 LEAST_FILL = 0.7  # of the lanes
 MOST_SPAN = 16  # positions under a window for each of its taps
@@ -28,6 +28,13 @@ class Forward(Solver[Conv, None]):
 
 class BackwardData(AsForward):
     forward = Forward()
+
+    def arranged(self, problem: ConvBackwardData, w: View, schedule: Schedule) -> View:
+        """Turns the weights once, if each phase would gather its few taps from all of them."""
+        window = problem.sizes.window
+        if problem.sizes.groups == 1 and (max(window.stride) == 1 or window.taps == 1 or w.spec.strides[1] == 1):
+            return w
+        return schedule.staged_input(w, problem.dtype, (*range(2, w.spec.ndim), 0, 1))
 
 
 class BackwardFilter(Solver[ConvBackwardFilter, None]):

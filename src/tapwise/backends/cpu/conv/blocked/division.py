@@ -1,5 +1,6 @@
 """Divides a pass into blocks that fit a level-2 cache, by a rough count of cycles."""
 
+import functools
 import math
 from collections.abc import Callable, Iterator
 from typing import NamedTuple
@@ -11,10 +12,11 @@ from tapwise.backends.cpu.storage import CACHE_LINE
 BUFFER_BYTES = 384 << 10  # of a thread's buffers together: most of the smallest level-2 cache in use
 
 # Cycles, where a product of vectors takes a half.
-_MOVE = 6  # staging a vector
+_MOVE = 8  # staging a vector
 _LINE = 20  # starting a row of them
 _VISIT = 2  # adding a vector of a register tile to its sum in memory
 _BLOCK = 2000
+_RAGGED = 3  # rows that the last register tile repeats, on average
 
 
 class Block(NamedTuple):
@@ -30,6 +32,12 @@ class Block(NamedTuple):
     @property
     def box(self) -> Shape:
         return self[:4]
+
+
+class _Cost(NamedTuple):
+    blocks: int
+    cycles: int  # of each block
+    nbytes: int  # of a thread's buffers
 
 
 class BlockedLayer(Layer):
@@ -62,6 +70,9 @@ class BlockedLayer(Layer):
         length, line = self.vectors_of(block.inputs) * self.lanes, CACHE_LINE // self.itemsize
         return length + line * (length % (4 * line) == 0)
 
+    def patch_size(self, block: Block) -> int:
+        return math.prod(self.patch_shape(block)) * self.patch_column(block)
+
     @property
     def skips(self) -> Shape:
         """A patch takes only every so-manyth plane and row of x, where the kernel reads no others."""
@@ -81,43 +92,46 @@ class BlockedLayer(Layer):
 
     def forward_block(self, workers: int) -> Block:
         """The order of each sum depends only on the chunk of inputs, and that only on the shape of the weights."""
-        sizes, taps = self.sizes, self.sizes.window.taps
-        chunk = max(1, DEPTH // taps)
-        chunk = min(sizes.group_inputs, chunk - chunk % self.lanes or chunk)
+        taps, chunk = self.sizes.window.taps, max(1, DEPTH // self.sizes.window.taps)
+        chunk = min(self.sizes.group_inputs, chunk - chunk % self.lanes or chunk)
 
-        def cycles(block: Block) -> float:
-            positions, vectors, counts = math.prod(block.box), self.vectors_of(block.outputs), self.counts(block)
-            each = self._patch_cycles(block) + vectors * chunk * taps * ((positions + 3) / 2 + _MOVE)
-            tasks = math.prod(counts.box) * counts.outputs * sizes.groups
-            return each * rounds(tasks, workers) * self._spill(block, chunk * taps, positions)
+        @functools.cache
+        def cost(block: Block) -> _Cost:
+            positions, counts = math.prod(block.box), self.counts(block)
+            return self._cost(block, math.prod(counts.box) * counts.outputs, depth=chunk * taps, rows=positions)
 
-        return self._shrunk(self.whole._replace(inputs=chunk), cycles, fixed="inputs")
+        return self._shrunk(self.whole._replace(inputs=chunk), cost, workers, fixed="inputs")
 
     def filter_block(self, workers: int) -> Block:
-        def cycles(block: Block) -> float:
-            positions, weights = math.prod(block.box), block.inputs * self.sizes.window.taps
-            products = weights * (positions / 2 + _VISIT) + positions * _MOVE
-            each = self._patch_cycles(block) + self.vectors_of(block.outputs) * products
-            blocks = math.prod(self.counts(block)) * self.sizes.groups
-            return each * rounds(blocks, workers) * self._spill(block, positions, weights)
+        @functools.cache
+        def cost(block: Block) -> _Cost:
+            weights = block.inputs * self.sizes.window.taps
+            return self._cost(block, math.prod(self.counts(block)), depth=math.prod(block.box), rows=weights)
 
-        return self._shrunk(self.whole, cycles)
+        return self._shrunk(self.whole, cost, workers)
 
-    def _patch_cycles(self, block: Block) -> float:
-        *outer, columns = self.patch_shape(block)
-        return _BLOCK + math.prod(outer) * (_LINE + columns * _MOVE) * self.vectors_of(block.inputs)
+    def _cost(self, block: Block, count: int, depth: int, rows: int) -> _Cost:
+        """Of `count` blocks in each group, whose panels have `depth` rows and whose sums have `rows`."""
+        (*outer, columns), vectors = self.patch_shape(block), self.vectors_of(block.outputs)
+        cycles = _BLOCK + math.prod(outer) * (_LINE + columns * _MOVE) * self.vectors_of(block.inputs)
+        cycles += vectors * (depth * ((rows + _RAGGED) // 2 + _MOVE) + rows * _VISIT)
+        numbers = self.patch_size(block) + (depth * min(vectors, self.panel_vectors) + rows * vectors) * self.lanes
+        return _Cost(count * self.sizes.groups, cycles, numbers * self.itemsize)
 
-    def _spill(self, block: Block, panel_rows: int, sum_rows: int) -> float:
-        """The slowdown from buffers that are too large."""
-        vectors = self.vectors_of(block.outputs)
-        numbers = (panel_rows * min(vectors, self.panel_vectors) + sum_rows * vectors) * self.lanes
-        numbers += math.prod(self.patch_shape(block)) * self.patch_column(block)
-        return max(1.0, numbers * self.itemsize / BUFFER_BYTES) ** 2
+    def _shrunk(self, block: Block, cost: Callable[[Block], _Cost], workers: int, fixed: str = "") -> Block:
+        """Makes the cuts that add the least work for each byte until the block fits, then those that save time."""
 
-    def _shrunk(self, block: Block, cycles: Callable[[Block], float], fixed: str = "") -> Block:
-        """Cuts the best side again and again, while that saves time."""
-        while cycles(smaller := min(self._cuts(block, fixed), key=cycles, default=block)) < cycles(block):
-            block = smaller
+        def added_work(cut: Block) -> float:
+            old, new = cost(block), cost(cut)
+            return (new.blocks * new.cycles - old.blocks * old.cycles) / max(old.nbytes - new.nbytes, 1)
+
+        def time(cut: Block) -> float:
+            return cost(cut).cycles * rounds(cost(cut).blocks, workers)
+
+        while cost(block).nbytes > BUFFER_BYTES and (cuts := list(self._cuts(block, fixed))):
+            block = min(cuts, key=added_work)
+        while time(cut := min(self._cuts(block, fixed), key=time, default=block)) < time(block):
+            block = cut
         return block
 
     def _cuts(self, block: Block, fixed: str) -> Iterator[Block]:

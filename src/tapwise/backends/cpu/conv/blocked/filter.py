@@ -9,19 +9,18 @@ from tapwise.backends.cpu import simd
 from tapwise.backends.cpu.conv.blocked.division import BlockedLayer
 from tapwise.backends.cpu.conv.blocked.panels import Factors, Sums, Tiles, multiply
 from tapwise.backends.cpu.conv.blocked.patches import (
+    Blocks,
     Patches,
     Scratch,
-    Weights,
-    box_of,
     list_offsets,
-    list_positions,
+    locate,
+    own_buffers,
     patch_of,
-    strip_of,
-    weights_of,
 )
 from tapwise.backends.cpu.conv.epilogue import Epilogue
 from tapwise.backends.cpu.conv.images import Image
-from tapwise.backends.cpu.conv.staging import Region, deliver
+from tapwise.backends.cpu.conv.lookahead import Lookahead, list_lines
+from tapwise.backends.cpu.conv.staging import deliver
 from tapwise.backends.cpu.launch import launch, worker_count
 from tapwise.backends.schedule import Schedule
 from tapwise.problems.conv import ConvBackwardFilter
@@ -31,8 +30,8 @@ def add_filter(schedule: Schedule, problem: ConvBackwardFilter) -> None:
     layer = BlockedLayer.of(problem, schedule.target)
     block = layer.filter_block(schedule.target.workers)
     patches = Patches.of(layer, block, schedule["x"], in_place=False)
-    dw, weights = Weights.of(layer, patches, schedule["dw"])
-    boxes, shares = math.prod(patches.counts.box), layer.sizes.groups * math.prod(patches.counts[4:])
+    blocks, dw = Blocks.of(layer, block, patches, schedule["dw"])
+    boxes, shares = math.prod(blocks.counts.box), layer.sizes.groups * math.prod(blocks.counts[4:])
     parts, rows = layer.part_count(schedule.target, shares, boxes), block.inputs * layer.sizes.window.taps
     workers = worker_count(schedule.target, shares * parts, layer.work)
     pitch, size = layer.sums_layout(block, rows)
@@ -41,11 +40,11 @@ def add_filter(schedule: Schedule, problem: ConvBackwardFilter) -> None:
     arguments = {
         "patches": patches,
         "dy": Image.of(layer.y_view(schedule["dy"])),
-        "weights": weights,
+        "blocks": blocks,
         "epilogue": Epilogue.create(schedule, dw, blend=problem.blend),
         "partials": partials,
         "layout": (shares, parts, size, pitch),
-        "scratch": Scratch.claim(schedule, layer, patches, workers, math.prod(block.box), rows),
+        "scratch": Scratch.claim(schedule, layer, block, layer.patch_size(block), math.prod(block.box), rows, workers),
         "tiles": Tiles.of(layer),
     }
     launch(schedule, _filter, shares * parts, layer.work, boxes=boxes, **arguments)
@@ -54,37 +53,27 @@ def add_filter(schedule: Schedule, problem: ConvBackwardFilter) -> None:
 
 
 @simd.routine
-def _filter(task, worker, patches, dy, weights, epilogue, partials, layout, scratch, tiles, boxes):
-    LANES, own, (shares, parts, size, pitch) = tiles.wide.LANES, scratch.start + worker * scratch.size, layout
-    part, share = task // shares, task % shares
-    group, output, outputs = strip_of(patches, share // patches.counts.inputs)
-    first = share % patches.counts.inputs * patches.block.inputs
-    inputs = simd.minimum(patches.block.inputs, patches.whole.inputs - first)
-    chunk, offsets = weights_of(weights, patches, output, outputs, first, inputs)
-    positions = simd.pointer_to(own + scratch.positions, "int64")
-    targets = simd.pointer_to(own + scratch.targets, "int64")
-    rows = inputs * weights.kernel[0] * weights.kernel[1] * weights.kernel[2]
-    list_offsets(targets, (1, 1, 1, rows), (0, 0, 0, LANES + 0))
-    sums, first_box = partials + (task if parts > 1 else worker) * size, boxes * part // parts
+def _filter(task, worker, patches, dy, blocks, epilogue, partials, layout, scratch, tiles, boxes):
+    LANES, (buffer, panel, positions, targets, lines) = tiles.wide.LANES, own_buffers(scratch, worker)
+    shares, parts, size, pitch = layout
+    first, stop = boxes * (task // shares) // parts, boxes * (task // shares + 1) // parts
+    sums, chunks = partials + (task if parts > 1 else worker) * size, blocks.counts.inputs
+    site = locate(blocks, patches, first, task % shares // chunks, task % chunks)
+    w = site.w
+    list_offsets(targets, (1, 1, 1, site.weights), (0, 0, 0, LANES + 0))
 
-    for box in range(first_box, boxes * (part + 1) // parts):
-        corner, extent = box_of(patches, box)
-        channel = group * patches.whole.inputs + first
-        patch = patch_of(own + scratch.patch, patches, corner, extent, channel, inputs, True, LANES)
-        factors = Factors(patch, offsets, rows, positions, list_positions(positions, patches, extent))
-        region = Region(output, outputs, corner, extent)
-        multiply(
-            Sums(sums, targets, pitch, box > first_box, False),
-            factors,
-            dy,
-            region,
-            own + scratch.panel,
-            epilogue,
-            tiles,
-        )
+    for box in range(first, stop):
+        share = (task + (box + 1 == stop)) % shares  # this thread is likely to run the next task too
+        coming = locate(blocks, patches, box + 1 if box + 1 < stop else first, share // chunks, share % chunks)
+        listed = list_lines(lines, list_lines(lines, box * 0, patches.x, coming.x), dy, coming.y)
+        count = list_offsets(positions, site.y.size, patches.steps)
+        factors = Factors(patch_of(buffer, patches, site, True, LANES), site.offsets, site.weights, positions, count)
+        into = Sums(sums, targets, pitch, box > first, False)
+        multiply(into, factors, dy, site.y, panel, epilogue, Lookahead(lines, 0, listed), tiles)
+        site = coming
     if boxes == 0:
         for other in range(1, parts):
             for at in range(0, size, LANES):
                 simd.store(sums, at, simd.load(sums, at, LANES) + simd.load(sums, other * shares * size + at, LANES))
     if (boxes == 0) | (parts == 1):
-        deliver(sums, pitch, epilogue, chunk, LANES)
+        deliver(sums, pitch, epilogue, w, LANES)

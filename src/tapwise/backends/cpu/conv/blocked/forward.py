@@ -6,18 +6,17 @@ from tapwise.backends.cpu import simd
 from tapwise.backends.cpu.conv.blocked.division import BlockedLayer
 from tapwise.backends.cpu.conv.blocked.panels import Factors, Sums, Tiles, multiply
 from tapwise.backends.cpu.conv.blocked.patches import (
+    Blocks,
     Patches,
     Scratch,
-    Weights,
-    box_of,
     list_offsets,
-    list_positions,
+    locate,
+    own_buffers,
     patch_of,
-    strip_of,
-    weights_of,
 )
 from tapwise.backends.cpu.conv.images import Image
-from tapwise.backends.cpu.conv.staging import Region, deliver, in_array, packed
+from tapwise.backends.cpu.conv.lookahead import Lookahead, list_lines
+from tapwise.backends.cpu.conv.staging import deliver, in_array, packed
 from tapwise.backends.cpu.launch import launch, worker_count
 from tapwise.backends.schedule import Schedule
 from tapwise.problems.conv import Conv
@@ -25,54 +24,52 @@ from tapwise.problems.conv import Conv
 
 def add_forward(schedule: Schedule, problem: Conv) -> None:
     layer = BlockedLayer.of(problem, schedule.target)
-    sizes, block, epilogue = (
-        layer.sizes,
-        layer.forward_block(schedule.target.workers),
-        layer.epilogue(schedule, problem),
-    )
+    sizes, block = layer.sizes, layer.forward_block(schedule.target.workers)
     is_real, is_padded = problem.dtype == layer.dtype, max(*sizes.window.before, *sizes.window.after) > 0
     patches = Patches.of(layer, block, schedule["x"], in_place=is_real and problem.x.strides[1] == 1 and not is_padded)
-    w, weights = Weights.of(layer, patches, schedule["w"])
+    (blocks, w), epilogue = Blocks.of(layer, block, patches, schedule["w"]), layer.epilogue(schedule, problem)
     in_place = is_real and epilogue.is_plain and problem.y.strides[1] == 1 and sizes.group_outputs % layer.lanes == 0
 
-    positions, strips = math.prod(block.box), sizes.groups * patches.counts.outputs
-    tasks, (pitch, size) = math.prod(patches.counts.box) * strips, layer.sums_layout(block, positions)
+    positions, strips = math.prod(block.box), sizes.groups * blocks.counts.outputs
+    tasks, (pitch, size) = math.prod(blocks.counts.box) * strips, layer.sums_layout(block, positions)
     workers = worker_count(schedule.target, tasks, layer.work)
-    depth = block.inputs * sizes.window.taps
+    patch = 0 if patches.in_place else layer.patch_size(block)
     launch(
         *(schedule, _forward, tasks, layer.work),
+        blocks=blocks,
         patches=patches,
         w=Image.of(w),
-        weights=weights,
         epilogue=epilogue,
         in_place=in_place,
         strips=strips,
         sums=schedule.scratch((0 if in_place else workers, size), layer.dtype),
         layout=(size, pitch),
-        scratch=Scratch.claim(schedule, layer, patches, workers, depth, positions),
+        scratch=Scratch.claim(schedule, layer, block, patch, block.inputs * sizes.window.taps, positions, workers),
         tiles=Tiles.of(layer),
     )
 
 
 @simd.routine
-def _forward(task, worker, patches, w, weights, epilogue, in_place, strips, sums, layout, scratch, tiles):
-    LANES, own = tiles.wide.LANES, scratch.start + worker * scratch.size
-    (corner, size), (group, output, outputs) = box_of(patches, task // strips), strip_of(patches, task % strips)
-    region = Region(output, outputs, corner, size)
-    buffer = packed(sums + worker * layout[0], size, layout[1], LANES + 0)
-    place = in_array(epilogue.y, region, own, LANES) if in_place else buffer
-    positions = simd.pointer_to(own + scratch.positions, "int64")
-    targets = simd.pointer_to(own + scratch.targets, "int64")
-    count = list_positions(positions, patches, size)
-    list_offsets(targets, size, (place.sample, place.plane, place.row, place.column))
+def _forward(task, worker, blocks, patches, w, epilogue, in_place, strips, sums, layout, scratch, tiles):
+    LANES, (buffer, panel, positions, targets, lines) = tiles.wide.LANES, own_buffers(scratch, worker)
+    site, chunks = locate(blocks, patches, task // strips, task % strips, task * 0), blocks.counts.inputs
+    y = site.y
+    place = packed(sums + worker * layout[0], y.size, layout[1], LANES + 0)
+    if in_place:
+        place = in_array(epilogue.y, y, panel, LANES)
+    count = list_offsets(positions, y.size, patches.steps)
+    list_offsets(targets, y.size, (place.sample, place.plane, place.row, place.column))
 
-    total, taps = patches.whole.inputs, weights.kernel[0] * weights.kernel[1] * weights.kernel[2]
-    for first in range(0, total, patches.block.inputs):
-        inputs = simd.minimum(patches.block.inputs, total - first)
-        patch = patch_of(own + scratch.patch, patches, corner, size, group * total + first, inputs, first == 0, LANES)
-        chunk, offsets = weights_of(weights, patches, output, outputs, first, inputs)
-        into = Sums(place.start, targets, place.vector, first > 0, epilogue.is_plain & (first + inputs == total))
-        factors = Factors(patch, positions, count, offsets, inputs * taps)
-        multiply(into, factors, w, chunk, own + scratch.panel, epilogue, tiles)
+    for chunk in range(chunks):
+        is_last = chunk + 1 == chunks
+        coming = locate(blocks, patches, (task + is_last) // strips, (task + is_last) % strips, (chunk + 1) % chunks)
+        listed = list_lines(lines, chunk * 0, epilogue.y, y) if is_last & (in_place == 0) else 0
+        listed = list_lines(lines, list_lines(lines, listed, patches.x, coming.x), w, coming.w)
+        into = Sums(place.start, targets, place.vector, chunk > 0, epilogue.is_plain & is_last)
+        factors = Factors(
+            patch_of(buffer, patches, site, chunk == 0, LANES), positions, count, site.offsets, site.weights
+        )
+        multiply(into, factors, w, site.w, panel, epilogue, Lookahead(lines, 0, listed), tiles)
+        site = coming
     if not in_place:
-        deliver(place.start, place.vector, epilogue, region, LANES)
+        deliver(place.start, place.vector, epilogue, y, LANES)

@@ -10,6 +10,7 @@ from tapwise.backends.cpu import simd
 from tapwise.backends.cpu.conv.blocked.division import BlockedLayer
 from tapwise.backends.cpu.conv.epilogue import clamp
 from tapwise.backends.cpu.conv.images import load_lanes
+from tapwise.backends.cpu.conv.lookahead import fetch, pace, share_of
 from tapwise.backends.cpu.conv.staging import ChannelMap, Region, packed, stage
 from tapwise.backends.cpu.product import Tile, accumulate
 
@@ -47,7 +48,7 @@ class Sums(NamedTuple):
 
 
 @simd.routine
-def multiply(sums, factors, image, region, panel, epilogue, tiles):
+def multiply(sums, factors, image, region, panel, epilogue, lookahead, tiles):
     """Stages each panel of a region of `image`, and runs every row of the sums past it."""
     LANES, start, first = tiles.wide.LANES, sums.start, 0
     while first < region.channels:
@@ -59,19 +60,21 @@ def multiply(sums, factors, image, region, panel, epilogue, tiles):
         for lane in range(0, width, LANES):  # the panel's first row
             count = (left - lane) * epilogue.has_bias
             simd.store(panel, lane, load_lanes(epilogue.bias + (channel + lane), 1, count, LANES))
+        lines = share_of(lookahead, first, first + part.channels, region.channels)
         if vectors == 1:
-            _multiply(start, sums, factors, panel, epilogue, tiles.single)
+            _multiply(start, sums, factors, panel, epilogue, lines, tiles.single)
         elif vectors == 2:
-            _multiply(start, sums, factors, panel, epilogue, tiles.pair)
+            _multiply(start, sums, factors, panel, epilogue, lines, tiles.pair)
         else:
-            _multiply(start, sums, factors, panel, epilogue, tiles.wide)
+            _multiply(start, sums, factors, panel, epilogue, lines, tiles.wide)
         start += vectors * sums.vector
         first += width
 
 
 @simd.outlined
-def _multiply(start, sums, factors, panel, epilogue, tile):
+def _multiply(start, sums, factors, panel, epilogue, lookahead, tile):
     ROWS, VECTORS, LANES = tile.ROWS, tile.VECTORS, tile.LANES
+    cursor, advance = pace(lookahead, (factors.row_count + ROWS - 1) // ROWS * factors.step_count)
     for top in range(0, factors.row_count, ROWS):
         sources, targets = simd.local(panel, ROWS), simd.local(panel, ROWS)
         for i in simd.unrolled(ROWS):
@@ -81,6 +84,8 @@ def _multiply(start, sums, factors, panel, epilogue, tile):
                 simd.prefetch(targets[i], j * sums.vector)
         held, shifted = simd.local(simd.zeros(panel, LANES), ROWS, VECTORS), simd.local(panel, ROWS)
         for step in range(factors.step_count):
+            fetch(lookahead, cursor)
+            cursor += advance
             for i in simd.unrolled(ROWS):
                 shifted[i] = sources[i] + factors.steps[step]
             accumulate(held, shifted, 0, panel + (step + 1) * VECTORS * LANES, 0, 1, tile)
