@@ -17,12 +17,21 @@ ALGORITHMS: Listing = {
     "lrn": {"window": "lrn.Forward"},
     "lrn_backward": {"window": "lrn.Backward"},
     "conv": {
+        "banded": "conv.banded.Forward",
+        "direct": "conv.direct.Forward",
+        "columns": "conv.columns.Forward",
         "implicit": "conv.implicit.Forward",
     },
     "conv_backward_data": {
+        "banded": "conv.banded.BackwardData",
+        "direct": "conv.direct.BackwardData",
+        "columns": "conv.columns.BackwardData",
         "implicit": "conv.implicit.BackwardData",
     },
     "conv_backward_filter": {
+        "banded": "conv.banded.BackwardFilter",
+        "direct": "conv.direct.BackwardFilter",
+        "columns": "conv.columns.BackwardFilter",
         "implicit": "conv.implicit.BackwardFilter",
     },
     "deform_conv": {"columns": "deform.columns.Forward", "fused": "deform.fused.Forward"},

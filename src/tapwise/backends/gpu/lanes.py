@@ -1,4 +1,4 @@
-"""Taking a thread's vector apart into named registers, and putting it together again. Neither costs an instruction."""
+"""A thread's registers as a tuple. Taking a vector apart into one, or putting it together, costs no instruction."""
 
 import triton
 import triton.language as tl
@@ -22,3 +22,12 @@ def pack(columns):
     else:
         low, high = pack(columns[: len(columns) // 2]), pack(columns[len(columns) // 2 :])
         return tl.join(low, high).permute(0, 2, 1).reshape(low.shape[0], len(columns))
+
+
+@triton.jit
+def added(first, second):
+    """The sums of two tuples of blocks, as far as `second` goes."""
+    sums: tl.tuple = ()
+    for k in tl.static_range(len(second)):
+        sums += (first[k] + second[k],)
+    return sums

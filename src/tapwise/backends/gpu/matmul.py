@@ -1,6 +1,7 @@
 """Matrix products on tensor cores, and the sum that finishes a split one."""
 
 from dataclasses import dataclass
+from typing import Any
 
 import triton
 import triton.language as tl
@@ -34,6 +35,10 @@ class Tiling:
     depth: int
     warps: int
     stages: int
+
+    @property
+    def arguments(self) -> dict[str, Any]:
+        return {"TILE": self, "num_warps": self.warps, "num_stages": self.stages}
 
     @classmethod
     def of(cls, rows: int, columns: int, depth: int, dtype: str, target: Target, copies: int = 1) -> "Tiling":
@@ -110,11 +115,9 @@ def matmul(
         part_rows=None if split or parts == 1 else size(part_rows, c.spec.strides[2]),
         splits=splits if split else Constant(1),
         accumulate=int(accumulate) if split else Constant(accumulate),
-        TILE=tiling,
         PRECISION=precision(a.spec.dtype, schedule.target),
         WIDE=needs_wide_indices(view.spec for view in (a, b, c)),
-        num_warps=tiling.warps,
-        num_stages=tiling.stages,
+        **tiling.arguments,
     )
 
 

@@ -41,14 +41,19 @@ def compile_variant(variant: Variant) -> Any:
         {path: _with_constant_fields(value) for path, value in variant.constants},
         {path: [["tt.divisibility", divisor]] for path, divisor in variant.divisors},
     )
-    return triton.compile(source, target, dict(variant.options))
+    # Outside debug mode the overflow checks are dropped again, but only after they have been compiled.
+    return triton.compile(source, target, {"sanitize_overflow": False, **dict(variant.options)})
 
 
 def _with_constant_fields(value: Any) -> Any:
     """A kernel can take a frozen dataclass as one constant, but needs each field to be a constant too."""
     if not dataclasses.is_dataclass(value) or isinstance(value, type):
         return value
-    return dataclasses.replace(value, **{name: tl.constexpr(field) for name, field in vars(value).items()})
+    return dataclasses.replace(value, **{name: _constant(field) for name, field in vars(value).items()})
+
+
+def _constant(value: Any) -> Any:
+    return tl.constexpr(tuple(map(_constant, value)) if isinstance(value, tuple) else value)
 
 
 def shared_bytes(compiled: Any) -> int:

@@ -10,12 +10,13 @@ from typing import Any
 import triton.language as tl
 
 from tapwise.backends.algorithm import Declined
+from tapwise.backends.gpu import weights
 from tapwise.backends.gpu.deform.sampler import Geometry, Layer, Strides, Tile
 from tapwise.backends.gpu.launch import launch, needs_wide_indices
 from tapwise.backends.gpu.matmul import precision
 from tapwise.backends.schedule import Schedule, View
 from tapwise.problems import dtypes
-from tapwise.problems.deform import DeformConv, DeformConvBackward, DeformSizes
+from tapwise.problems.deform import DeformConv, DeformConvBackward
 from tapwise.problems.problem import OVERWRITE, Blend
 from tapwise.problems.spec import channels_last
 
@@ -23,34 +24,11 @@ Deform = DeformConv | DeformConvBackward
 
 LAST = channels_last(4)
 _GROUPS_OUTSIDE = (0, 1, 3, 4, 2)  # (N, offset groups, channels of a group, H, W), with those channels innermost
-_MOST_CHUNKS = 64  # beyond this, launches cost more than the work
 
 
 def check_rank(problem: Deform) -> None:
     if problem.sizes.window.rank != 2:
         raise Declined(f"it takes 2 spatial axes, not {problem.sizes.window.rank}")
-
-
-def halvings(size: int, least: int = 1) -> Iterator[int]:
-    """`size`, then about half as much each time, down to `least`."""
-    yield size
-    while size > least:
-        size = max(-(-size // 2), least)
-        yield size
-
-
-def image_counts(sizes: DeformSizes) -> Iterator[int]:
-    """Ever smaller numbers of images for a chunk."""
-    return halvings(sizes.batch, -(-sizes.batch // _MOST_CHUNKS))
-
-
-def cuts(sizes: DeformSizes) -> Iterator[tuple[int, int]]:
-    """Ever smaller chunks, as (images, output rows): whole images, and then bands of one."""
-    height = sizes.window.output[0]
-    yield from ((images, height) for images in image_counts(sizes))
-    if sizes.batch < _MOST_CHUNKS:
-        bands = halvings(height, -(-height * sizes.batch // _MOST_CHUNKS))
-        yield from ((1, rows) for rows in bands if rows < height)
 
 
 @dataclass(frozen=True)
@@ -171,6 +149,18 @@ def image_chunks(schedule: Schedule, problem: Deform, images: int) -> Iterator[C
             offset = _planar_input(schedule, schedule["offset"].narrow(0, first, count))
             mask = mask and _planar_input(schedule, mask.narrow(0, first, count))
             yield Chunk(schedule, problem, first, count, 0, sizes.window.output[0], x, offset, mask)
+
+
+@contextlib.contextmanager
+def weight_operands(
+    schedule: Schedule, problem: DeformConvBackward, splits: int
+) -> Iterator[tuple[View | None, View | None, View | None]]:
+    """The packed weights, and the partial sums of `dw` and `dbias` that the chunks add to, where each is needed."""
+    w = weights.packed(schedule, schedule["w"], problem.sizes.groups, problem.product) if problem.wants_data else None
+    with contextlib.ExitStack() as stack:
+        dw = schedule.get("dw")
+        dw = dw and stack.enter_context(weights.partial_gradients(schedule, dw, splits, problem.blend))
+        yield w, dw, stack.enter_context(weights.partial_bias_gradients(schedule, schedule.get("dbias"), problem.blend))
 
 
 @contextlib.contextmanager

@@ -4,7 +4,7 @@ from collections.abc import Iterator
 from typing import Any, NamedTuple
 
 from tapwise.backends.algorithm import DETERMINISTIC, Solver, Target
-from tapwise.backends.gpu import weights
+from tapwise.backends.gpu import chunking, weights
 from tapwise.backends.gpu.deform import binning, chunks, columns_kernels, fused
 from tapwise.backends.gpu.deform.binning import BinTile
 from tapwise.backends.gpu.deform.chunks import Chunk, Deform
@@ -15,7 +15,6 @@ from tapwise.backends.schedule import Schedule, View
 from tapwise.problems import dtypes
 from tapwise.problems.deform import DeformConv, DeformConvBackward, DeformSizes
 
-_MOST_COLUMN_BYTES = 256 << 20  # in a chunk; at this size its launches are about 1% of its time
 _SMALL_COLUMN_BYTES = 32 << 20  # below this, the backward pass's dozen launches take the host longer than the GPU
 
 
@@ -30,25 +29,12 @@ class Config(NamedTuple):
     bins: BinTile | None = None  # None scatters the input's gradient with atomics
 
 
-def _column_bytes(problem: Deform, images: int, rows: int) -> int:
-    sizes = problem.sizes
-    return (
-        images
-        * rows
-        * sizes.window.output[1]
-        * sizes.in_channels
-        * sizes.window.taps
-        * dtypes.ITEMSIZE[problem.product]
-    )
-
-
 def _configs(problem: Deform, target: Target, columns: int, depth: int) -> Iterator[Config]:
     """For ever smaller chunks. Each group's product is (positions × depth) by (depth × columns)."""
     chunks.check_rank(problem)
-    sizes, cuts = problem.sizes, list(chunks.cuts(problem.sizes))
-    cache_line = 128 // dtypes.ITEMSIZE[problem.product]
+    sizes, cache_line = problem.sizes, 128 // dtypes.ITEMSIZE[problem.product]
     tile_depth = min(power_of_two(sizes.in_channels), cache_line)
-    for images, rows in [cut for cut in cuts if _column_bytes(problem, *cut) <= _MOST_COLUMN_BYTES] or cuts[-1:]:
+    for images, rows in chunking.column_cuts(sizes, problem.product):
         positions = images * rows * sizes.window.output[1]
         # Without offset gradients to sum, a long segment can be cut up among programs.
         can_cut = isinstance(problem, DeformConv) and sizes.offset_channels % tile_depth == 0
@@ -126,7 +112,7 @@ class Backward(Solver[DeformConvBackward, Config]):
         A chunk is about half of a large problem, which keeps the peak below that of holding all the columns.
         """
         sizes = problem.sizes
-        total = _column_bytes(problem, sizes.batch, sizes.window.output[0])
+        total = chunking.column_bytes(sizes, problem.product, sizes.batch, sizes.window.output[0])
         is_part = config.images < sizes.batch or config.rows < sizes.window.output[0]
         if sizes.group_inputs < LEAST_SIDE:
             return is_part or total < _SMALL_COLUMN_BYTES
@@ -136,15 +122,7 @@ class Backward(Solver[DeformConvBackward, Config]):
         return frozenset() if problem.dx else frozenset({DETERMINISTIC})  # a bin's order varies from run to run
 
     def schedule(self, problem: DeformConvBackward, config: Config, schedule: Schedule) -> None:
-        w = (
-            weights.packed(schedule, schedule["w"], problem.sizes.groups, problem.product)
-            if problem.wants_data
-            else None
-        )
-        with (
-            weights.partial_gradients(schedule, schedule.get("dw"), config.splits, problem.blend) as dw,
-            weights.partial_bias_gradients(schedule, schedule.get("dbias"), problem.blend) as dbias,
-        ):
+        with chunks.weight_operands(schedule, problem, config.splits) as (w, dw, dbias):
             for images in chunks.image_chunks(schedule, problem, config.images):
                 with images.scattered_dx(problem.dx is not None and config.bins is None) as dx:
                     for chunk in images.bands(config.rows):
@@ -169,7 +147,4 @@ def _schedule_chunk(chunk: Chunk, config: Config, dy: View, w: View | None, dx: 
         if dw or dx or gradients["doffset"] or gradients["dmask"]:
             _sample(chunk, config, columns=dw and columns, dcolumns=w and columns, dx=dx, **gradients)
     if dw is not None and config.filter is not None:
-        partials = dw.reshape(config.splits, groups, sizes.group_outputs, depth).permute(1, 0, 2, 3)
-        matmul(
-            schedule, dy.permute(0, 2, 1), columns, partials, config.filter, split=True, accumulate=not chunk.is_first
-        )
+        weights.add_product(schedule, dy, columns, dw, config.filter, accumulate=not chunk.is_first)

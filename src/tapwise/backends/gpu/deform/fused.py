@@ -5,7 +5,7 @@ from collections.abc import Iterator
 from typing import NamedTuple
 
 from tapwise.backends.algorithm import DETERMINISTIC, REPRODUCIBLE, Declined, Solver, Target
-from tapwise.backends.gpu import weights
+from tapwise.backends.gpu import chunking, weights
 from tapwise.backends.gpu.deform import chunks, fused_kernels
 from tapwise.backends.gpu.deform.sampler import Tile
 from tapwise.backends.gpu.launch import stride
@@ -59,7 +59,7 @@ class Forward(Solver[DeformConv, ForwardConfig]):
         length = depth if length % depth == 0 else length  # a cache line of each pixel at a time keeps a tile in L1
         outputs = tile_side(sizes.group_outputs, most_outputs(problem.product))
         tile = Tile.of(64, depth, length, outputs, registers=_registers(problem.product))
-        return (ForwardConfig(images, tile) for images in chunks.image_counts(sizes))
+        return (ForwardConfig(images, tile) for images in chunking.image_counts(sizes))
 
     def attributes(self, problem: DeformConv, config: ForwardConfig) -> frozenset[str]:
         return REPRODUCIBLE
@@ -97,7 +97,7 @@ class Backward(Solver[DeformConvBackward, BackwardConfig]):
         filter_tile = Tile.of(128 // itemsize, depth, _shared_length(sizes), outputs, strip=0, registers=registers)
         tiles = -(-sizes.batch * sizes.pixels // filter_tile.positions)
         most_splits = max(1, min(3 * target.workers // _filter_programs(sizes, filter_tile), tiles // 4))
-        for images in chunks.image_counts(sizes):
+        for images in chunking.image_counts(sizes):
             for splits in dict.fromkeys((most_splits, -(-most_splits // 3))):
                 yield BackwardConfig(images, data, filter_tile, splits)
 
@@ -106,15 +106,7 @@ class Backward(Solver[DeformConvBackward, BackwardConfig]):
 
     def schedule(self, problem: DeformConvBackward, config: BackwardConfig, schedule: Schedule) -> None:
         sizes = problem.sizes
-        w = (
-            weights.packed(schedule, schedule["w"], problem.sizes.groups, problem.product)
-            if problem.wants_data
-            else None
-        )
-        with (
-            weights.partial_gradients(schedule, schedule.get("dw"), config.splits, problem.blend) as dw,
-            weights.partial_bias_gradients(schedule, schedule.get("dbias"), problem.blend) as dbias,
-        ):
+        with chunks.weight_operands(schedule, problem, config.splits) as (w, dw, dbias):
             for chunk in chunks.image_chunks(schedule, problem, config.images):
                 dy = chunk.dy()
                 weights.add_bias_gradient(schedule, dy, dbias, accumulate=not chunk.is_first)

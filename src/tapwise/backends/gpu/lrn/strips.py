@@ -199,7 +199,7 @@ def window_sums(array, access, geometry, place, SQUARED: tl.constexpr, MIRRORED:
     for tap in range(geometry.taps):
         shift, moved = _tap(access, geometry, place, tap, MIRRORED)
         strip = read(array, access, geometry, moved, BEFORE, AFTER, shift)
-        totals = _added(totals, squares(strip) if SQUARED else strip, 0)
+        totals = lanes.added(totals, squares(strip) if SQUARED else strip)
     return sliding_sums(totals, BEFORE + 1 + AFTER)
 
 
@@ -232,15 +232,7 @@ def sliding_sums(strip, WIDTH: tl.constexpr):
     if WIDTH == 1:
         return strip
     elif WIDTH % 2 == 1:
-        return _added(sliding_sums(strip, WIDTH - 1), strip, WIDTH - 1)
+        return lanes.added(sliding_sums(strip, WIDTH - 1), strip[WIDTH - 1 :])
     else:
         halves = sliding_sums(strip, WIDTH // 2)
-        return _added(halves, halves, WIDTH // 2)
-
-
-@triton.jit
-def _added(first, second, SKIPPED: tl.constexpr):
-    sums: tl.tuple = ()
-    for k in tl.static_range(len(second) - SKIPPED):
-        sums += (first[k] + second[SKIPPED + k],)
-    return sums
+        return lanes.added(halves, halves[WIDTH // 2 :])
