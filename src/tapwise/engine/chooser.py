@@ -27,6 +27,7 @@ class Solution:
     attributes: frozenset[str]
     workspace_bytes: int
     steps: tuple[Step, ...]
+    is_provisional: bool = False  # a search was asked for, and will be made when it can be
 
 
 class Candidate(NamedTuple):

@@ -133,7 +133,8 @@ class Operator:
         shortcut = solution.algorithm.shortcut(problem, solution.config) if is_plain else None
         run = shortcut or Binding(request, solution, kind, given, None).run
         call = Recorded(self, problem, settings, options, switches, run, is_shortcut=shortcut is not None)
-        return remember(self._calls, self._key(kind, arrays, settings, blend, options), call)
+        key = self._key(kind, arrays, settings, blend, options)
+        return call if solution.is_provisional else remember(self._calls, key, call)
 
     def label(self, name: str) -> str:
         """How the caller knows an operand."""
