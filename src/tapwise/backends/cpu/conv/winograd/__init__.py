@@ -1,73 +1,75 @@
 """Winograd's F(4x4, 3x3), which needs a quarter of the multiplications. A third axis is summed directly.
 
 The transforms mix a tile's pixels, so an inf or NaN would leave its window. A kernel that finds one among its results
-raises a flag, and the direct algorithm then redoes the pass.
+raises a flag, and the direct algorithm then redoes the pass. As one sample can so change the bits of the others, no
+pass is batch-invariant.
 """
 
-from collections.abc import Iterable
-from typing import Any
+from collections.abc import Callable, Iterator
+from typing import ClassVar, NamedTuple, TypeVar
 
-from tapwise.backends.algorithm import DETERMINISTIC, Declined, Solver, Target
+from tapwise.backends.algorithm import DETERMINISTIC, Algorithm, Declined, Solver, Target
 from tapwise.backends.conv import AsForward
 from tapwise.backends.cpu.conv import direct
-from tapwise.backends.cpu.conv.epilogue import add_bias_gradient
-from tapwise.backends.cpu.conv.winograd.division import Division, Layer
-from tapwise.backends.cpu.conv.winograd.filter import add_partials, add_total
+from tapwise.backends.cpu.conv.winograd.division import Division, WinogradLayer
+from tapwise.backends.cpu.conv.winograd.filter import add_filter
 from tapwise.backends.cpu.conv.winograd.flag import lowered_flag, only_if
 from tapwise.backends.cpu.conv.winograd.forward import add_forward
+from tapwise.backends.cpu.conv.winograd.transforms import TAPS
 from tapwise.backends.schedule import Schedule
-from tapwise.problems.conv import Conv, ConvBackwardFilter
+from tapwise.problems.conv import Conv, ConvBackwardFilter, ConvPass
+
+LEAST_CHANNELS = 8  # in a group; with fewer, the transforms alone cost more than a direct sum
+
+PassT = TypeVar("PassT", bound=ConvPass)
 
 
-class Forward(Solver[Conv, Division]):
-    def configs(self, problem: Conv, target: Target) -> Iterable[Division]:
-        layer = Layer.of(problem, target)
-        if problem.blend.existing:
+class Config(NamedTuple):
+    division: Division
+    is_frugal: bool  # in the direct algorithm too
+
+
+class _Pass(Solver[PassT, Config]):
+    attempt: ClassVar[Callable[..., None]]
+    remedy: ClassVar[Algorithm]
+
+    def configs(self, problem: PassT, target: Target) -> Iterator[Config]:
+        layer = WinogradLayer.of(problem, target)
+        sizes, window = layer.sizes, layer.sizes.window
+        if window.kernel[1:] != (TAPS, TAPS) or window.stride[1:] != (1, 1):
+            raise Declined(f"it needs a kernel of {TAPS} and a stride of 1 along the last two axes")
+        if min(sizes.group_inputs, sizes.group_outputs) < LEAST_CHANNELS:
+            raise Declined(f"it needs at least {LEAST_CHANNELS} input and output channels in a group")
+        if isinstance(problem, Conv) and problem.blend.existing:
             raise Declined("it may have to redo its work, so it cannot add to an existing result")
-        return layer.forward_divisions(target.workers)
+        yield Config(layer.fastest(target.workers), is_frugal=False)
+        yield Config(layer.smallest(), is_frugal=True)
 
-    def attributes(self, problem: Conv, config: Division) -> frozenset[str]:
+    def attributes(self, problem: PassT, config: Config) -> frozenset[str]:
         return frozenset({DETERMINISTIC})
 
-    def favours(self, problem: Conv, config: Division, target: Target) -> bool:
-        return _is_wide(Layer.of(problem, target))
+    def favours(self, problem: PassT, config: Config, target: Target) -> bool:
+        layer = WinogradLayer.of(problem, target)
+        return layer.cycles(config.division, target.workers) * target.workers < layer.direct_cycles
 
-    def schedule(self, problem: Conv, config: Division, schedule: Schedule) -> None:
+    def schedule(self, problem: PassT, config: Config, schedule: Schedule) -> None:
         flag = lowered_flag(schedule)
         with schedule.scope():
-            add_forward(schedule, problem, config, flag)
+            self.attempt(schedule, problem, config.division, flag)
         with only_if(schedule, flag, raised=True):
-            _add_direct(schedule, problem, direct.Forward())
+            configs = list(self.remedy.configs(problem, schedule.target))
+            schedule.include(problem, self.remedy, configs[-1 if config.is_frugal else 0])
+
+
+class Forward(_Pass[Conv]):
+    remedy = direct.Forward()
+    attempt = staticmethod(add_forward)
 
 
 class BackwardData(AsForward):
     forward = Forward()
 
 
-class BackwardFilter(Solver[ConvBackwardFilter, Division]):
-    def configs(self, problem: ConvBackwardFilter, target: Target) -> Iterable[Division]:
-        return Layer.of(problem, target).filter_divisions(target.workers)
-
-    def attributes(self, problem: ConvBackwardFilter, config: Division) -> frozenset[str]:
-        return frozenset({DETERMINISTIC})
-
-    def favours(self, problem: ConvBackwardFilter, config: Division, target: Target) -> bool:
-        return _is_wide(Layer.of(problem, target))
-
-    def schedule(self, problem: ConvBackwardFilter, config: Division, schedule: Schedule) -> None:
-        flag = lowered_flag(schedule)
-        with schedule.scope():
-            partials = add_partials(schedule, problem, config, flag)
-            with only_if(schedule, flag, raised=False):
-                add_total(schedule, problem, partials)
-                add_bias_gradient(schedule, problem)
-        with only_if(schedule, flag, raised=True):
-            _add_direct(schedule, problem, direct.BackwardFilter())
-
-
-def _is_wide(layer: Layer) -> bool:
-    return min(layer.channels.inputs, layer.channels.outputs) >= 24 and layer.tiles >= 8
-
-
-def _add_direct(schedule: Schedule, problem: Any, algorithm: Solver[Any, Any]) -> None:
-    schedule.include(problem, algorithm, next(iter(algorithm.configs(problem, schedule.target))))
+class BackwardFilter(_Pass[ConvBackwardFilter]):
+    remedy = direct.BackwardFilter()
+    attempt = staticmethod(add_filter)

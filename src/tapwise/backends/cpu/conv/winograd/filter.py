@@ -1,130 +1,113 @@
-"""Backward-filter. A task sums some pieces of the weights over one part of the tiles, a block at a time."""
+"""Backward-filter. A thread multiplies a block of x by one panel of dy after another, summing over the tiles.
 
-from tapwise.backends.conv import lifted, oriented
+Each product is transformed at once and added to totals, which are a quarter of its size. So rounding errors are
+magnified over one block only. Where several tasks have parts of a total, a second run adds those in order.
+"""
+
+from typing import Any, NamedTuple
+
 from tapwise.backends.cpu import simd
-from tapwise.backends.cpu.conv.winograd import transforms
-from tapwise.backends.cpu.conv.winograd.division import Division, Layer
+from tapwise.backends.cpu.conv.epilogue import Epilogue, add_bias_gradient
+from tapwise.backends.cpu.conv.winograd.division import Division, WinogradLayer
+from tapwise.backends.cpu.conv.winograd.flag import only_if
 from tapwise.backends.cpu.conv.winograd.stacks import Stacks, multiply, stack_at
-from tapwise.backends.cpu.conv.winograd.tiles import Source, load_tiles
-from tapwise.backends.cpu.conv.winograd.transforms import POINTS, TAPS
+from tapwise.backends.cpu.conv.winograd.tasks import load_inputs, piece_at, task_at, tiles_of, will_load
+from tapwise.backends.cpu.conv.winograd.tiles import Tiled, load_tiles, wish_tiles
+from tapwise.backends.cpu.conv.winograd.weights import SQUARE, add_gradients, as_image, store_gradients, wish_weights
+from tapwise.backends.cpu.conv.winograd.wishes import WISH_BYTES, wish
 from tapwise.backends.cpu.launch import launch, worker_count
+from tapwise.backends.cpu.storage import stack_bytes
 from tapwise.backends.schedule import Schedule, View
 from tapwise.problems.conv import ConvBackwardFilter
 
 
-def add_partials(schedule: Schedule, problem: ConvBackwardFilter, division: Division, flag: View) -> View:
-    """Returns the sums, as (part, group, panel, tap of the depth, input, row, column, output)."""
-    layer = Layer.of(problem, schedule.target)
-    channels, window, width = layer.channels, layer.sizes.window, layer.tile.width
-    tasks, held = division.parts * channels.groups * division.shares, -(-channels.pieces // division.shares)
-    workers = worker_count(schedule.target, tasks, layer.work)
-    shape = division.parts, channels.groups, channels.panels, window.kernel[0], channels.inputs, TAPS, TAPS, width
-    partials = schedule.scratch(shape, layer.dtype)
-    launch(
-        *(schedule, _filter, tasks, layer.work),
-        x=Source.inputs(schedule["x"], window),
-        dy=Source.gradients(schedule["dy"], window),
-        partials=partials,
-        flag=flag,
-        inputs=Stacks.create(schedule, workers * held, division.block, channels.chunk, layer.dtype),
-        gradients=Stacks.create(schedule, workers, division.block, width, layer.dtype),
-        sums=Stacks.create(schedule, workers, channels.chunk + -channels.chunk % layer.rows, width, layer.dtype),
-        tiling=layer.tiling,
-        tiles=layer.tiles,
-        channels=channels,
-        division=division,
-        tile=layer.tile,
+class _Totals(NamedTuple):
+    """One for each part and each stack of weights, if they must outlive a block. Else one for each thread."""
+
+    start: Any
+    size: int
+    stacks: int
+    last: bool
+    stored_early: bool  # by the task that sums them
+
+
+def add_filter(schedule: Schedule, problem: ConvBackwardFilter, division: Division, flag: View) -> None:
+    layer = WinogradLayer.of(problem, schedule.target)
+    channels, window, split, blocks = layer.channels, layer.sizes.window, division.split, layer.blocks(division)
+    workers = worker_count(schedule.target, layer.tasks(division), layer.work)
+    pieces = channels.taps * -(-channels.chunks // split.chunks)
+    stacks, size = (
+        channels.groups * channels.panels * channels.taps * channels.chunks,
+        channels.chunk * SQUARE * channels.panel,
     )
-    return partials
-
-
-def add_total(schedule: Schedule, problem: ConvBackwardFilter, partials: View) -> None:
-    sizes, (parts, *_, width) = problem.sizes, partials.spec.shape
-    size = partials.spec.size // parts
-    if parts > 1:
-        launch(
-            schedule,
-            _fold,
-            -(-size // 4096),
-            partials.spec.nbytes,
-            partials=partials,
-            parts=parts,
-            size=size,
-            LANES=Layer.of(problem, schedule.target).tile.LANES,
-        )
-    dw = lifted(oriented(schedule["dw"], problem), 3)
-    dw = dw.reshape(sizes.groups, sizes.group_outputs, *dw.spec.shape[1:])
-    sums = partials.narrow(0, 0, 1).reshape(*partials.spec.shape[1:]).permute(0, 1, 6, 3, 2, 4, 5)
-    whole, rest = divmod(sizes.group_outputs, width)
-    for first, count, used in ((0, whole, width), (whole, 1, rest)):
-        if count and used:
-            source = sums.narrow(1, first, count).narrow(2, 0, used)
-            schedule.copy(source, dw.narrow(1, first * width, count * used).reshape(*source.spec.shape), problem.blend)
-
-
-@simd.routine
-def _fold(task, worker, partials, parts, size, LANES):
-    for index in range(task * 4096, simd.minimum(size, (task + 1) * 4096), LANES):
-        total = simd.load(partials, index, LANES)
-        for part in range(1, parts):
-            total += simd.load(partials, part * size + index, LANES)
-        simd.store(partials, index, total)
+    early = split.blocks == 1 and not problem.blend.existing  # what is blended into must survive a failed attempt
+    last = blocks.total > 1 or not early
+    totals = schedule.scratch(((split.blocks * stacks if last else workers) + 1, size), layer.dtype)  # `drain` reads on
+    arguments = {
+        "x": Tiled.inputs(schedule["x"], window),
+        "dy": Tiled.outputs(schedule["dy"], window),
+        "epilogue": Epilogue.create(schedule, as_image(schedule["dw"], problem), blend=problem.blend),
+        "flag": flag,
+        "totals": _Totals(totals, size, stacks, last, early),
+        "stacks": (
+            Stacks.create(schedule, layer.dtype, workers * pieces, division.block, channels.chunk),
+            Stacks.create(schedule, layer.dtype, workers, division.block, channels.panel),
+            Stacks.create(schedule, layer.dtype, workers, layer.padded(channels.chunk), channels.panel),
+        ),
+        "pieces": pieces,
+        "split": split,
+        "blocks": blocks,
+        "channels": channels,
+        "tile": layer.tile,
+    }
+    launch(schedule, _filter, layer.tasks(division), layer.work, folds=False, **arguments)
+    with only_if(schedule, flag, raised=False):
+        if not early:
+            launch(schedule, _filter, stacks, totals.spec.nbytes, folds=True, **arguments)
+        add_bias_gradient(schedule, problem)
 
 
 @simd.routine
-def _filter(task, worker, x, dy, partials, flag, inputs, gradients, sums, tiling, tiles, channels, division, tile):
-    LANES, width = tile.LANES, tile.VECTORS * tile.LANES
-    share, owner = task % division.shares, task // division.shares
-    part, group = owner // channels.groups, owner % channels.groups
-    low, high = channels.pieces * share // division.shares, channels.pieces * (share + 1) // division.shares
-    own = worker * ((channels.pieces + division.shares - 1) // division.shares) - low
-    start, size = tiles * part // division.parts, tiles * (part + 1) // division.parts - tiles * part // division.parts
-    blocks, taps = (size + division.block - 1) // division.block, channels.pieces // channels.chunks
-    factors, own_sums, probe = stack_at(gradients, worker), stack_at(sums, worker), simd.zeros(partials, LANES)
-    for block in range(blocks):
-        first, last = start + size * block // blocks, start + size * (block + 1) // blocks
-        for piece in range(low, high):
-            tap, channel = piece // channels.chunks, piece % channels.chunks * channels.chunk
-            count, stack = simd.minimum(channels.chunk, channels.inputs - channel), stack_at(inputs, own + piece)
-            load_tiles(
-                stack, x, tiling, first, last, tap, group * channels.inputs + channel, count, transforms.data, LANES
-            )
-        for panel in range(channels.panels):
-            outputs = simd.minimum(width, channels.outputs - panel * width)
-            load_tiles(
-                factors,
-                dy,
-                tiling,
-                first,
-                last,
-                0,
-                group * channels.outputs + panel * width,
-                outputs,
-                transforms.gradient,
-                LANES,
-            )
-            for piece in range(low, high):
-                tap, channel = piece // channels.chunks, piece % channels.chunks * channels.chunk
-                count, stack = simd.minimum(channels.chunk, channels.inputs - channel), stack_at(inputs, own + piece)
-                multiply(own_sums, stack, 1, stack.row, factors, count, last - first, False, tile)
-                target = (
-                    partials
-                    + (((owner * channels.panels + panel) * taps + tap) * channels.inputs + channel)
-                    * TAPS
-                    * TAPS
-                    * width
+def _filter(index, worker, folds, x, dy, epilogue, flag, totals, stacks, pieces, split, blocks, channels, tile):
+    if folds:
+        _fold(totals.start + index * totals.size, totals, split.blocks, tile.LANES)
+        store_gradients(totals.start + index * totals.size, epilogue, channels, index, tile.LANES)
+        return
+    task, inputs = task_at(index, split, blocks, channels), stack_at(stacks[0], worker * pieces)
+    gradients, sums = stack_at(stacks[1], worker), stack_at(stacks[2], worker)
+    wishes = simd.pointer_to(stack_bytes(WISH_BYTES), "int64")
+    wishes[0], pieces = 0, channels.taps * task.chunks
+    for block in range(task.block, task.block + task.blocks):
+        tiles, coming = tiles_of(blocks, block), tiles_of(blocks, block + 1)
+        stores = totals.stored_early & (block + 1 == blocks.total)
+        load_inputs(inputs, x, task, channels, blocks, block, tile.LANES)
+        for turn in range(task.panels):
+            panel, is_last = task.panel + turn, turn + 1 == task.panels
+            output = task.group * channels.outputs + panel * channels.panel
+            outputs = simd.minimum(channels.panel, channels.outputs - panel * channels.panel)
+            load_tiles(gradients, dy, tiles, 0, output, outputs, tile.LANES)
+            next_output = output + (-turn if is_last else 1) * channels.panel
+            for piece in range(pieces):
+                stack, tap, channel, count, number = piece_at(
+                    inputs, task, channels, block % blocks.planes, panel, piece
                 )
-                for i in range(count):
-                    for lane in range(0, outputs, LANES):
-                        probe += transforms.filter_result(
-                            own_sums.start + (i * width + lane),
-                            POINTS * sums.matrix,
-                            sums.matrix,
-                            target + (i * TAPS * TAPS * width + lane),
-                            TAPS * width,
-                            width,
-                            block > 0,
-                            LANES,
-                        )
-    if simd.any_lane(probe != 0):
-        flag[0] = 1
+                own = totals.start + (task.part * totals.stacks + number if totals.last else worker) * totals.size
+                wish(wishes, own, 1, 0, 1, totals.size, totals.size, 1)
+                if stores:
+                    wish_weights(wishes, epilogue.y, channels, number)
+                wish_tiles(wishes, dy, coming if is_last else tiles, piece, pieces, 0, next_output, channels.panel)
+                if will_load(channels, blocks, block + 1, tap):
+                    wish_tiles(wishes, x, coming, turn, task.panels, tap, channel, count)
+                multiply(sums, stack, 1, stack.row, gradients, count, tiles[1] - tiles[0], False, wishes, tile)
+                if not add_gradients(own, sums, count, outputs, block > task.block, tile.LANES):
+                    flag[0] = 1
+                if stores:
+                    store_gradients(own, epilogue, channels, number, tile.LANES)
+
+
+@simd.routine
+def _fold(first, totals, parts, LANES):
+    for part in range(1, parts):
+        other = first + part * totals.stacks * totals.size
+        for i in range(0, totals.size, LANES):
+            simd.store(first, i, simd.load(first, i, LANES) + simd.load(other, i, LANES))

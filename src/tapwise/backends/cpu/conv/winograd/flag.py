@@ -9,11 +9,15 @@ from tapwise.arrays.kind import Frame, Step
 from tapwise.backends.schedule import Schedule, View
 
 
+def _word(flag: View, frame: Frame) -> ctypes.c_int64:
+    return ctypes.c_int64.from_address(flag.address(frame))
+
+
 def lowered_flag(schedule: Schedule) -> View:
     flag = schedule.scratch((1,), "int64")
 
     def lower(frame: Frame) -> None:
-        ctypes.c_int64.from_address(flag.address(frame)).value = 0
+        _word(flag, frame).value = 0
 
     schedule.add(lower)
     return flag
@@ -27,8 +31,11 @@ class Conditional:
     raised: bool
     steps: tuple[Step, ...]
 
+    def applies(self, frame: Frame) -> bool:
+        return _word(self.flag, frame).value == self.raised
+
     def __call__(self, frame: Frame) -> None:
-        if ctypes.c_int64.from_address(self.flag.address(frame)).value == self.raised:
+        if self.applies(frame):
             for step in self.steps:
                 step(frame)
 

@@ -1,131 +1,85 @@
-"""The forward pass. A task transforms a block of tiles, and takes it through some panels of a group's outputs."""
+"""The forward pass. A thread transforms a block of x, and takes it through one panel of outputs after another.
 
-from tapwise.backends.conv import oriented
+Where many blocks use the weights, they are transformed once beforehand. Else each block transforms them as it goes,
+which is faster than writing four times their size to memory and reading that back.
+"""
+
 from tapwise.backends.cpu import simd
 from tapwise.backends.cpu.conv.epilogue import Epilogue
-from tapwise.backends.cpu.conv.images import Image, at
-from tapwise.backends.cpu.conv.winograd import transforms
-from tapwise.backends.cpu.conv.winograd.division import Division, Layer
-from tapwise.backends.cpu.conv.winograd.lines import gather
+from tapwise.backends.cpu.conv.images import Image
+from tapwise.backends.cpu.conv.winograd.division import Division, WinogradLayer
 from tapwise.backends.cpu.conv.winograd.stacks import Stacks, multiply, stack_at
-from tapwise.backends.cpu.conv.winograd.tiles import Source, load_tiles, store_tiles
-from tapwise.backends.cpu.conv.winograd.transforms import POINTS, TAPS
+from tapwise.backends.cpu.conv.winograd.tasks import load_inputs, piece_at, task_at, tiles_of, will_load
+from tapwise.backends.cpu.conv.winograd.tiles import Tiled, store_tiles, wish_tiles
+from tapwise.backends.cpu.conv.winograd.weights import as_image, load_weights, wish_weights
+from tapwise.backends.cpu.conv.winograd.wishes import WISH_BYTES
 from tapwise.backends.cpu.launch import launch, worker_count
-from tapwise.backends.cpu.storage import CACHE_LINE, stack_bytes
+from tapwise.backends.cpu.storage import stack_bytes
 from tapwise.backends.schedule import Schedule, View
 from tapwise.problems.conv import Conv
 
-_SQUARE = TAPS * TAPS
-_BATCH = 16  # input channels whose weights are gathered together
-_BUFFER_BYTES = _BATCH * _SQUARE * CACHE_LINE
-
 
 def add_forward(schedule: Schedule, problem: Conv, division: Division, flag: View) -> None:
-    layer = Layer.of(problem, schedule.target)
-    channels, width = layer.channels, layer.tile.width
-    blocks = -(-layer.tiles // division.block)
-    tasks, stacks = channels.groups * blocks * division.shares, channels.groups * channels.panels * channels.pieces
-    workers = worker_count(schedule.target, tasks, layer.work)
+    layer = WinogradLayer.of(problem, schedule.target)
+    channels, window, tasks = layer.channels, layer.sizes.window, layer.tasks(division)
+    workers, pieces = worker_count(schedule.target, tasks, layer.work), channels.taps * channels.chunks
+    stacks = channels.groups * channels.panels * pieces if division.prepares else workers
+    weights = Stacks.create(schedule, layer.dtype, stacks, channels.chunk, channels.panel)
     y, bias, residual = schedule["y"], schedule.get("bias"), schedule.get("residual")
     arguments = {
-        "x": Source.inputs(schedule["x"], layer.sizes.window),
-        "w": Image.of(oriented(schedule["w"], problem)),
+        "x": Tiled.inputs(schedule["x"], window),
+        "w": Image.of(as_image(schedule["w"], problem)),
+        "y": Tiled.outputs(y, window),
+        "residual": Tiled.outputs(residual or y, window),
         "epilogue": Epilogue.create(schedule, y, bias, residual, problem.activation, problem.blend),
         "flag": flag,
-        "inputs": Stacks.create(schedule, workers * channels.pieces, division.block, channels.chunk, layer.dtype),
-        "weights": Stacks.create(schedule, stacks if division.parts else workers, channels.chunk, width, layer.dtype),
-        "sums": Stacks.create(schedule, workers, division.block + -division.block % layer.rows, width, layer.dtype),
-        "tiling": layer.tiling,
-        "tiles": layer.tiles,
+        "stacks": (
+            Stacks.create(schedule, layer.dtype, workers * pieces, division.block, channels.chunk),
+            weights,
+            Stacks.create(schedule, layer.dtype, workers, division.block, channels.panel),
+        ),
+        "prepared": division.prepares,
+        "split": division.split,
+        "blocks": layer.blocks(division),
         "channels": channels,
-        "division": division,
         "tile": layer.tile,
     }
-    if division.parts:
-        launch(schedule, _forward, stacks, 36 * problem.w.nbytes // 9, prepares=True, **arguments)
+    if division.prepares:  # by the same kernel, so that a layer that needs this compiles nothing more
+        launch(schedule, _forward, stacks, weights.start.spec.nbytes, prepares=True, **arguments)
     launch(schedule, _forward, tasks, layer.work, prepares=False, **arguments)
 
 
 @simd.routine
 def _forward(
-    task, worker, prepares, x, w, epilogue, flag, inputs, weights, sums, tiling, tiles, channels, division, tile
+    index, worker, prepares, x, w, y, residual, epilogue, flag, stacks, prepared, split, blocks, channels, tile
 ):
     if prepares:
-        _load_weights(stack_at(weights, task), w, channels, task, tile)
+        load_weights(stack_at(stacks[1], index), w, channels, index, tile.LANES)
         return
-    blocks, width = (tiles + division.block - 1) // division.block, tile.VECTORS * tile.LANES
-    share, first, group = (
-        task % division.shares,
-        task // division.shares % blocks * division.block,
-        task // division.shares // blocks,
-    )
-    last, own_sums = simd.minimum(first + division.block, tiles), stack_at(sums, worker)
-    for piece in range(channels.pieces):
-        tap, channel = piece // channels.chunks, piece % channels.chunks * channels.chunk
-        count, stack = (
-            simd.minimum(channels.chunk, channels.inputs - channel),
-            stack_at(inputs, worker * channels.pieces + piece),
-        )
-        load_tiles(
-            stack, x, tiling, first, last, tap, group * channels.inputs + channel, count, transforms.data, tile.LANES
-        )
-    for panel in range(channels.panels * share // division.shares, channels.panels * (share + 1) // division.shares):
-        for piece in range(channels.pieces):
-            index = (group * channels.panels + panel) * channels.pieces + piece
-            factors = stack_at(weights, index if division.parts else worker)
-            if not division.parts:
-                _load_weights(factors, w, channels, index, tile)
-            count = simd.minimum(channels.chunk, channels.inputs - piece % channels.chunks * channels.chunk)
-            stack = stack_at(inputs, worker * channels.pieces + piece)
-            multiply(own_sums, stack, stack.row, 1, factors, last - first, count, piece > 0, tile)
-        count = simd.minimum(width, channels.outputs - panel * width)
-        if not store_tiles(
-            own_sums, epilogue, tiling, first, last, group * channels.outputs + panel * width, count, tile.LANES
-        ):
-            flag[0] = 1
-
-
-@simd.outlined
-def _load_weights(stack, w, channels, index, tile):
-    """Transforms the weights of one piece and one panel. `index` runs over (group, panel, piece)."""
-    LANES, buffer = tile.LANES, simd.pointer_to(stack_bytes(_BUFFER_BYTES), stack.start)
-    panel, piece = index // channels.pieces, index % channels.pieces
-    group, output = panel // channels.panels, panel % channels.panels * stack.row
-    tap, channel = piece // channels.chunks, piece % channels.chunks * channels.chunk
-    inputs = simd.minimum(channels.chunk, channels.inputs - channel)
-    for first in range(0, inputs, _BATCH):
-        count = simd.minimum(_BATCH, inputs - first)
-        for lane in range(0, stack.row, LANES):
-            lanes, ahead = channels.outputs - output - lane, _BATCH * w.channel
-            start = at(
-                w,
-                group * channels.outputs + simd.minimum(output + lane, channels.outputs - 1),
-                channel + first,
-                tap,
-                0,
-                0,
-            )
-            if (w.column == 1) & (w.row == TAPS) & (w.channel == _SQUARE):
-                gather(buffer, LANES, start, 1, count * _SQUARE, w.sample, lanes, ahead, LANES)
-            elif (w.column * w.column == 1) & (w.row == TAPS * w.column):
-                for i in range(count):
-                    gather(
-                        buffer + i * _SQUARE * LANES,
-                        LANES,
-                        start + i * w.channel,
-                        w.column,
-                        _SQUARE,
-                        w.sample,
-                        lanes,
-                        ahead,
-                        LANES,
-                    )
-            else:
-                for i in range(_SQUARE):
-                    line = start + (i // TAPS * w.row + i % TAPS * w.column)
-                    gather(buffer + i * LANES, _SQUARE * LANES, line, w.channel, count, w.sample, lanes, ahead, LANES)
-            for i in range(count):
-                square, target = buffer + i * _SQUARE * LANES, stack.start + ((first + i) * stack.row + lane)
-                transforms.weights(
-                    square, TAPS * LANES, LANES, target, POINTS * stack.matrix, stack.matrix, False, LANES
+    task, pieces = task_at(index, split, blocks, channels), channels.taps * channels.chunks
+    inputs, sums = stack_at(stacks[0], worker * pieces), stack_at(stacks[2], worker)
+    wishes = simd.pointer_to(stack_bytes(WISH_BYTES), "int64")
+    wishes[0] = 0
+    for block in range(task.block, task.block + task.blocks):
+        tiles, coming = tiles_of(blocks, block), tiles_of(blocks, block + 1)
+        load_inputs(inputs, x, task, channels, blocks, block, tile.LANES)
+        for turn in range(task.panels):
+            panel = task.panel + turn
+            output = task.group * channels.outputs + panel * channels.panel
+            outputs = simd.minimum(channels.panel, channels.outputs - panel * channels.panel)
+            for piece in range(pieces):
+                stack, tap, channel, count, number = piece_at(
+                    inputs, task, channels, block % blocks.planes, panel, piece
                 )
+                weights = stack_at(stacks[1], number if prepared else worker)
+                if not prepared:
+                    load_weights(weights, w, channels, number, tile.LANES)
+                    wish_weights(wishes, w, channels, number + 1)
+                wish_tiles(wishes, y, tiles, piece, pieces, 0, output, outputs)
+                if epilogue.has_residual:
+                    wish_tiles(wishes, residual, tiles, piece, pieces, 0, output, outputs)
+                if will_load(channels, blocks, block + 1, tap):
+                    wish_tiles(wishes, x, coming, turn, task.panels, tap, channel, count)
+                multiply(sums, stack, stack.row, 1, weights, tiles[1] - tiles[0], count, piece > 0, wishes, tile)
+            if not store_tiles(sums, epilogue, y, residual, tiles, output, outputs, tile.LANES):
+                flag[0] = 1

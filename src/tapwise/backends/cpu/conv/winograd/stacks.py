@@ -4,6 +4,7 @@ from typing import Any, NamedTuple
 
 from tapwise.backends.cpu import simd
 from tapwise.backends.cpu.conv.winograd.transforms import POINTS
+from tapwise.backends.cpu.conv.winograd.wishes import grant
 from tapwise.backends.cpu.product import accumulate
 from tapwise.backends.cpu.storage import CACHE_LINE
 from tapwise.backends.schedule import Schedule
@@ -20,7 +21,7 @@ class Stacks(NamedTuple):
     matrix: int
 
     @classmethod
-    def create(cls, schedule: Schedule, count: int, rows: int, columns: int, dtype: str) -> "Stacks":
+    def create(cls, schedule: Schedule, dtype: str, count: int, rows: int, columns: int) -> "Stacks":
         line = CACHE_LINE // dtypes.ITEMSIZE[dtype]
         matrix = (-(-rows * columns // line) | 1) * line  # odd, to spread a transform's vectors over the cache's sets
         return cls(schedule.scratch((count, MATRICES, matrix), dtype), columns, matrix)
@@ -32,17 +33,19 @@ def stack_at(stacks, index):
 
 
 @simd.outlined
-def multiply(c, a, a_row, a_step, b, rows, depth, adds, tile):
+def multiply(c, a, a_row, a_step, b, rows, depth, adds, wishes, tile):
     """C = A @ B, or C += A @ B, for each matrix of three stacks. B and C are one register tile wide.
 
     Each operand is read once, often from beyond the level-2 cache, so a product fetches the next one's as it goes.
     """
-    steps = (rows + tile.ROWS - 1) // tile.ROWS * depth
-    a_pace, b_pace = (a.matrix + steps - 1) // steps, (b.matrix + steps - 1) // steps
+    width, row_tiles = tile.VECTORS * tile.LANES, (rows + tile.ROWS - 1) // tile.ROWS
+    a_pace, b_pace = a.matrix // (row_tiles * depth) + 1, b.matrix // (row_tiles * depth) + 1
+    granted, burst = 0, wishes[0] // (MATRICES * row_tiles) + 1
     for index in range(MATRICES):
         a_matrix, b_matrix = a.start + index * a.matrix, b.start + index * b.matrix
         a_next, b_next = a_matrix + a.matrix, b_matrix + b.matrix
         for top in range(0, rows, tile.ROWS):
+            granted = grant(wishes, granted, burst)
             a_rows = simd.local(a_matrix, tile.ROWS)
             for i in simd.unrolled(tile.ROWS):
                 a_rows[i] = a_matrix + simd.minimum(top + i, rows - 1) * a_row
@@ -54,10 +57,11 @@ def multiply(c, a, a_row, a_step, b, rows, depth, adds, tile):
                 a_column = simd.local(a_matrix, tile.ROWS)
                 for i in simd.unrolled(tile.ROWS):
                     a_column[i] = a_rows[i] + k * a_step
-                accumulate(sums, a_column, 0, b_matrix + k * tile.VECTORS * tile.LANES, 0, 1, tile)
-            place = c.start + (index * c.matrix + top * tile.VECTORS * tile.LANES)
+                accumulate(sums, a_column, 0, b_matrix + k * width, 0, 1, tile)
+            place = c.start + (index * c.matrix + top * width)
             if adds:
                 for i in simd.unrolled(tile.ROWS * tile.VECTORS):
                     sums[i] += simd.load(place, i * tile.LANES, tile.LANES)
             for i in simd.unrolled(tile.ROWS * tile.VECTORS):
                 simd.store(place, i * tile.LANES, sums[i])
+    wishes[0] = 0

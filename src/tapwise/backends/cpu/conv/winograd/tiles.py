@@ -7,160 +7,148 @@ buffer in the level-1 cache. With dilation, a tile's pixels lie that far apart, 
 from typing import NamedTuple
 
 from tapwise.backends.cpu import simd
-from tapwise.backends.cpu.conv.epilogue import finish
 from tapwise.backends.cpu.conv.images import Image, at, load_lanes
 from tapwise.backends.cpu.conv.winograd import transforms
-from tapwise.backends.cpu.conv.winograd.lines import gather
+from tapwise.backends.cpu.conv.winograd.lines import drain, gather
 from tapwise.backends.cpu.conv.winograd.transforms import POINTS, TAPS, TILE
+from tapwise.backends.cpu.conv.winograd.wishes import wish
 from tapwise.backends.cpu.storage import CACHE_LINE, stack_bytes
 from tapwise.backends.schedule import View
 from tapwise.problems.window import Window
 
-STRIP = 16  # tiles
-_COLUMNS = STRIP * TILE + TAPS - 1
+_STRIP = 16  # tiles
+_COLUMNS = _STRIP * TILE + TAPS - 1
 _BUFFER_BYTES = POINTS * _COLUMNS * CACHE_LINE  # no vector is longer than a line
 
 
-class Tiling(NamedTuple):
-    output: tuple[int, ...]
-    dilation: tuple[int, ...]
-    down: int  # tiles in one phase
-    across: int
-
-    @classmethod
-    def of(cls, window: Window) -> "Tiling":
-        down, across = (-(-window.output[axis] // (TILE * window.dilation[axis])) for axis in (1, 2))
-        return cls(window.output, window.dilation, down, across)
-
-    @property
-    def sample_tiles(self) -> int:
-        return self.output[0] * self.dilation[1] * self.down * self.dilation[2] * self.across
+def tile_counts(window: Window) -> tuple[int, int]:
+    """The tiles down and across one phase of a plane."""
+    down, across = (-(-window.output[axis] // (TILE * window.dilation[axis])) for axis in (1, 2))
+    return down, across
 
 
-class Source(NamedTuple):
-    """An image that tiles are cut from. Outside `extents` it is zero."""
+class Tiled(NamedTuple):
+    """An image as tiles. Outside `extents` it is zero."""
 
     image: Image
     extents: tuple[int, ...]
     before: tuple[int, ...]
     plane_stride: int
     side: int  # of a tile
+    dilation: tuple[int, ...]
+    planes: int  # of tiles
+    down: int
+    across: int
+    row_step: int  # between a tile's pixels
+    step: int
 
     @classmethod
-    def inputs(cls, x: View, window: Window) -> "Source":
+    def inputs(cls, x: View, window: Window) -> "Tiled":
         extents = tuple(size - crop for size, crop in zip(window.image, window.crop, strict=True))
-        return cls(Image.of(x), extents, window.before, window.stride[0], POINTS)
+        tiled = cls.outputs(x, window)
+        return tiled._replace(extents=extents, before=window.before, plane_stride=window.stride[0], side=POINTS)
 
     @classmethod
-    def gradients(cls, dy: View, window: Window) -> "Source":
-        return cls(Image.of(dy), window.output, (0, 0, 0), 1, TILE)
+    def outputs(cls, y: View, window: Window) -> "Tiled":
+        image, output, dilation = Image.of(y), window.output, window.dilation
+        steps = image.row * dilation[1], image.column * dilation[2]
+        return cls(image, output, (0, 0, 0), 1, TILE, dilation, output[0], *tile_counts(window), *steps)
 
 
 @simd.outlined
-def _strip_at(tiling, tile, last):
-    """The tiles in the strip that starts at `tile`, and the sample, plane, row and column of its first output."""
-    line, across = tile // tiling.across, tile % tiling.across
-    line, column = line // tiling.dilation[2], line % tiling.dilation[2] + across * TILE * tiling.dilation[2]
-    line, row = line // tiling.down, line % tiling.down * TILE * tiling.dilation[1]
-    line, row = line // tiling.dilation[1], row + line % tiling.dilation[1]
-    tiles = simd.minimum(simd.minimum(tiling.across - across, last - tile), STRIP)
-    return tiles, line // tiling.output[0], line % tiling.output[0], row, column
+def _strip_at(tiled, tile, last, tap, channel):
+    """The strip that starts at `tile`, in the plane that `tap` of the depth reads.
+
+    Returns its tiles, the ranges of its rows and its columns that lie in the image, and a pointer to the first such.
+    """
+    (plane_step, row_step, column_step), (planes, rows, columns) = tiled.dilation, tiled.extents
+    line, across = tile // tiled.across, tile % tiled.across
+    line, column = line // column_step, line % column_step + across * TILE * column_step - tiled.before[2]
+    line, row = line // tiled.down, line % tiled.down * TILE * row_step - tiled.before[1]
+    line, row = line // row_step, row + line % row_step
+    plane = line % tiled.planes * tiled.plane_stride + tap * plane_step - tiled.before[0]
+    tiles = simd.minimum(simd.minimum(tiled.across - across, last - tile), _STRIP)
+    top, bottom = _within(rows * ((plane >= 0) & (plane < planes)), row, row_step, tiled.side)
+    left, right = _within(columns, column, column_step, (tiles - 1) * TILE + tiled.side)
+    start = at(tiled.image, line // tiled.planes, channel, plane, row + top * row_step, column + left * column_step)
+    return tiles, top, bottom, left, right, start
 
 
 @simd.routine
-def _before(bound, start, step, most):
-    """How many of `start`, `start + step`, ... are below `bound`."""
-    return simd.minimum(simd.maximum(bound - start + step - 1, 0) // step, most)
+def _within(extent, start, step, count):
+    """The range of the `count` positions `start`, `start + step`, ... that lies between 0 and `extent`."""
+    high = simd.minimum(simd.maximum(extent - start + step - 1, 0) // step, count)
+    return simd.minimum(simd.maximum(step - 1 - start, 0) // step, high), high
 
 
 @simd.outlined
-def load_tiles(stack, source, tiling, first, last, tap, channel, channels, TRANSFORM, LANES):
-    """Transforms some channels of the tiles from `first` to `last`, in the planes that the depth's `tap` reads."""
-    image, (_, row_step, column_step) = source.image, tiling.dilation
-    buffer, tile = simd.pointer_to(stack_bytes(_BUFFER_BYTES), stack.start), first
+def wish_tiles(wishes, tiled, tiles, share, shares, tap, channel, channels):
+    """Wishes for some channels of one of several even shares of a range of tiles."""
+    count = tiles[1] - tiles[0]
+    tile, last = tiles[0] + count * share // shares, tiles[0] + count * (share + 1) // shares
     while tile < last:
-        tiles, sample, plane, row, column = _strip_at(tiling, tile, last)
-        plane = plane * source.plane_stride + tap * tiling.dilation[0] - source.before[0]
-        row, column, columns = row - source.before[1], column - source.before[2], (tiles - 1) * TILE + source.side
-        left, right = _before(0, column, column_step, columns), _before(source.extents[2], column, column_step, columns)
-        top, bottom = _before(0, row, row_step, source.side), _before(source.extents[1], row, row_step, source.side)
-        if (plane < 0) | (plane >= source.extents[0]):
-            bottom = top
-        for i in range(source.side):  # the padding is the same for all channels
-            j = 0
-            while j < columns:
-                if (j == left) & (left < right) & (i >= top) & (i < bottom):
-                    j = right
-                else:
-                    simd.store(buffer, (i * _COLUMNS + j) * LANES, simd.zeros(buffer, LANES))
-                    j += 1
+        count, top, bottom, left, right, start = _strip_at(tiled, tile, last, tap, channel)
+        wish(wishes, start, bottom - top, tiled.row_step, channels, tiled.image.channel, right - left, tiled.step)
+        tile += count
 
+
+@simd.outlined
+def load_tiles(stack, tiled, tiles, tap, channel, channels, LANES):
+    """Transforms some channels of a range of tiles: as data if they overlap, else as a gradient."""
+    image, tile, row = tiled.image, tiles[0], _COLUMNS * LANES
+    buffer = simd.pointer_to(stack_bytes(_BUFFER_BYTES), stack.start)
+    while tile < tiles[1]:
+        count, top, bottom, left, right, start = _strip_at(tiled, tile, tiles[1], tap, channel)
+        for i in range(tiled.side):  # the padding is the same for all channels
+            j, inside = 0, (i >= top) & (i < bottom)
+            while j < (count - 1) * TILE + tiled.side:
+                simd.store(buffer, i * row + j * LANES, simd.zeros(buffer, LANES))
+                j = simd.maximum(j + 1, right * (inside & (j + 1 >= left)))
         for lane in range(0, channels, LANES):
             for i in range(top, bottom):
-                line = at(image, sample, channel + lane, plane, row + i * row_step, column + left * column_step)
-                place, step = buffer + (i * _COLUMNS + left) * LANES, image.column * column_step
-                gather(
-                    place, LANES, line, step, right - left, image.channel, channels - lane, image.channel * LANES, LANES
+                line, place = (
+                    start + (lane * image.channel + (i - top) * tiled.row_step),
+                    buffer + (i * row + left * LANES),
                 )
-            for j in range(tiles):
-                square, target = buffer + j * TILE * LANES, stack.start + ((tile - first + j) * stack.row + lane)
-                TRANSFORM(square, _COLUMNS * LANES, LANES, target, POINTS * stack.matrix, stack.matrix, False, LANES)
-        tile += tiles
+                gather(place, 1, line, right - left, tiled.step, channels - lane, image.channel, LANES)
+            for j in range(count):
+                square, target = buffer + j * TILE * LANES, stack.start + ((tile - tiles[0] + j) * stack.row + lane)
+                if tiled.side == POINTS:
+                    transforms.data(square, row, LANES, target, POINTS * stack.matrix, stack.matrix, LANES)
+                else:
+                    transforms.gradient(square, row, LANES, target, POINTS * stack.matrix, stack.matrix, LANES)
+        tile += count
 
 
 @simd.outlined
-def store_tiles(stack, epilogue, tiling, first, last, channel, channels, LANES):
-    """Transforms some channels of the tiles from `first` to `last`, and writes them. Returns whether all are finite."""
-    y, residual, (_, row_step, column_step) = epilogue.y, epilogue.residual, tiling.dilation
-    buffer, tile = simd.pointer_to(stack_bytes(_BUFFER_BYTES), stack.start), first
-    probe, turns = simd.zeros(buffer, LANES), y.column * column_step == 1
-    while tile < last:
-        tiles, sample, plane, row, column = _strip_at(tiling, tile, last)
-        rows = _before(tiling.output[1], row, row_step, TILE)
-        columns = _before(tiling.output[2], column, column_step, tiles * TILE)
+def store_tiles(stack, epilogue, y, residual, tiles, channel, channels, LANES):
+    """Transforms and writes some channels of a range of tiles. Returns whether all their sums are finite."""
+    buffer, tile, row = simd.pointer_to(stack_bytes(_BUFFER_BYTES), stack.start), tiles[0], _COLUMNS * LANES
+    probe = bias = simd.zeros(buffer, LANES)
+    while tile < tiles[1]:
         for lane in range(0, channels, LANES):
-            for j in range(tiles):
-                square, target = stack.start + ((tile - first + j) * stack.row + lane), buffer + j * TILE * LANES
-                probe += transforms.result(
-                    square, POINTS * stack.matrix, stack.matrix, target, _COLUMNS * LANES, LANES, False, LANES
-                )
-            bias, lanes = simd.zeros(buffer, LANES), simd.minimum(channels - lane, LANES)
+            count, _, rows, _, columns, y_start = _strip_at(y, tile, tiles[1], 0, channel + lane)
+            added = _strip_at(residual, tile, tiles[1], 0, channel + lane)[5] if epilogue.has_residual else y_start
+            for j in range(count):
+                square, target = stack.start + ((tile - tiles[0] + j) * stack.row + lane), buffer + j * TILE * LANES
+                probe += transforms.result(square, POINTS * stack.matrix, stack.matrix, target, row, LANES, LANES)
+            lanes = simd.minimum(channels - lane, LANES)
             if epilogue.has_bias:
                 bias = load_lanes(epilogue.bias + (channel + lane), 1, lanes, LANES)
             for i in range(rows):
-                line = buffer + i * _COLUMNS * LANES
-                y_line = at(y, sample, channel + lane, plane, row + i * row_step, column)
-                added = at(residual, sample, channel + lane, plane, row + i * row_step, column)
-                y_step, added_step = y.column * column_step, residual.column * column_step
-                if not turns:
-                    for j in range(columns):
-                        sums = simd.load(line, j * LANES, LANES) + bias
-                        finish(
-                            epilogue,
-                            sums,
-                            y_line + j * y_step,
-                            y.channel,
-                            added + j * added_step,
-                            residual.channel,
-                            lanes,
-                            LANES,
-                        )
-                    continue
-                for j in range(0, columns, LANES):
-                    turned = simd.local(bias, LANES)
-                    for k in simd.unrolled(LANES):
-                        turned[k] += simd.load(line, (j + k) * LANES, LANES)
-                    simd.transpose(turned)
-                    for k in range(lanes):
-                        finish(
-                            epilogue,
-                            turned[k],
-                            y_line + (j + k * y.channel),
-                            1,
-                            added + (j * added_step + k * residual.channel),
-                            added_step,
-                            columns - j,
-                            LANES,
-                        )
-        tile += tiles
+                y_line, added_line = y_start + i * y.row_step, added + i * residual.row_step
+                drain(
+                    buffer + i * row,
+                    1,
+                    bias,
+                    epilogue,
+                    y_line,
+                    y.step,
+                    added_line,
+                    residual.step,
+                    columns,
+                    lanes,
+                    LANES,
+                )
+        tile += count
     return not simd.any_lane(probe != 0)
