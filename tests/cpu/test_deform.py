@@ -34,6 +34,11 @@ def test_bundled_groups(inputs, outputs, og, marks):
     check(Target(3), 2, 16 * inputs, 16 * outputs, (7, 9), groups=16, og=og, marks=marks)
 
 
+@pytest.mark.parametrize(("inputs", "og"), [(3, 1), (20, 2), (26, 1)])
+def test_padded_slabs(inputs, og):
+    check(Target(3), 2, inputs, 16, (7, 9), og=og)
+
+
 @pytest.mark.parametrize("layer", [(1, 32, 32, (40, 30)), (5, 16, 16, (24, 20)), (1, 16, 1072, (5, 5))])
 def test_many_threads(layer):
     check(Target(12), *layer)

@@ -88,6 +88,5 @@ def _time(problem: DeformConvBackward, layout: Layout, division: Division, targe
     )
     shares = ((tasks, target.workers), (division.images, division.image_parts), (tiles, division.replicas))
     unevenness = math.prod(-(-items // parts) * parts / items for items, parts in shares)
-    return work * (unevenness + LATENESS * (target.workers - 1) / tasks) + COPY_COST * _copied_bytes(
-        problem, layout, division
-    )
+    lateness = LATENESS * (target.workers - 1) / tasks
+    return work * (unevenness + lateness) + COPY_COST * _copied_bytes(problem, layout, division)

@@ -146,7 +146,7 @@ def _forward(task, worker, slabs, field, weights, bias, has_bias, y, tables, buf
     table = own_table(tables, worker, sampler)
     columns = buffers.columns + worker * buffers.rows * buffers.column_pitch
     sums = buffers.sums + worker * buffers.rows * buffers.sum_pitch
-    width, slab_width = tile.VECTORS * tile.LANES, sampler.VECTORS * sampler.WIDTH
+    width, slab_width = tile.VECTORS * tile.LANES, sampler.channels
     depth = sampler.taps * counts.block_slabs * slab_width // counts.bundle
 
     place_tile(table, first, count, sampler)
@@ -166,9 +166,8 @@ def _forward(task, worker, slabs, field, weights, bias, has_bias, y, tables, buf
                 slab = block * counts.block_slabs + member
                 if slab // counts.offset_slabs != located:
                     located = slab // counts.offset_slabs
-                    locate(
-                        table, field_at(field, image * counts.offset_groups + located, first, sampler), count, sampler
-                    )
+                    offsets = field_at(field, image * counts.offset_groups + located, first, sampler)
+                    locate(table, offsets, count, sampler)
                 samples = Matrix(columns + member * slab_width, buffers.column_pitch, counts.block_slabs * slab_width)
                 gather(samples, slabs + (image * counts.slabs + slab) * sampler.plane, table, count, sampler)
             a = Matrix(columns, buffers.column_pitch, tile.LANES if tile.BUNDLED else 1)

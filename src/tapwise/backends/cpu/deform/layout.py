@@ -8,11 +8,11 @@ from typing import NamedTuple
 
 from tapwise.backends.algorithm import Declined, Target
 from tapwise.backends.cpu import simd
-from tapwise.backends.cpu.deform.sampler import BORDER, Field, Sampler, Table, bordered, index_dtype
+from tapwise.backends.cpu.deform.sampler import BORDER, Field, Sampler, Table, bordered, index_dtype, padded
 from tapwise.backends.cpu.deform.tiles import Activations, Channels
 from tapwise.backends.cpu.isa import Isa, isa_of
 from tapwise.backends.cpu.launch import launch
-from tapwise.backends.cpu.storage import CACHE_LINE
+from tapwise.backends.cpu.storage import CACHE_LINE, spread_pitch
 from tapwise.backends.schedule import Schedule, View
 from tapwise.problems import dtypes
 from tapwise.problems.deform import DeformConv, DeformConvBackward, DeformSizes
@@ -63,7 +63,10 @@ class Layout:
         bundle = math.gcd(sharing, lanes)
         if bundle >= min(lanes, 4) and min(sizes.group_inputs, sizes.group_outputs) < 2 * bundle:
             return cls(sizes, dtype, isa, bundle, bundle, bundle)
-        slab = math.gcd(sizes.offset_channels, sizes.group_inputs, CACHE_LINE // dtypes.ITEMSIZE[dtype])
+        together = math.gcd(sizes.offset_channels, sizes.group_inputs)
+        slab = math.gcd(together, CACHE_LINE // dtypes.ITEMSIZE[dtype])
+        if slab < 4:  # a vector that is partly padding costs less than several narrow ones
+            slab = next(count for count in range(lanes, 0, -1) if together % count == 0)
         return cls(sizes, dtype, isa, lanes, 1, slab)
 
     @property
@@ -124,9 +127,7 @@ class Layout:
         return samples * (self.itemsize * corners + 2 * sizes.group_outputs // FLOPS_PER_BYTE)
 
     def pitch(self, elements: int) -> int:
-        """An odd number of cache lines, so that rows this far apart spread over the cache's sets."""
-        line = CACHE_LINE // self.itemsize
-        return (-(-elements // line) | 1) * line
+        return spread_pitch(max(elements * self.itemsize, CACHE_LINE)) // self.itemsize
 
     def tables(self, schedule: Schedule, workers: int, positions: int) -> Table:
         window, pitch = self.sizes.window, self.pitch(positions)
@@ -139,10 +140,12 @@ class Layout:
         )
 
     def slabs_shape(self, images: int) -> tuple[int, ...]:
-        return (images, self.slabs, *bordered(self.sizes.window), self.slab)
+        return (images, self.slabs, *bordered(self.sizes.window), padded(self.slab))
 
     def bordered_slabs(self, schedule: Schedule, images: int) -> View:
-        """Scratch for staged images, with its borders set to zero."""
+        """Scratch for staged images, with its borders and padding set to zero."""
+        if padded(self.slab) > self.slab:
+            return schedule.zeros(self.slabs_shape(images), self.dtype)
         slabs = schedule.scratch(self.slabs_shape(images), self.dtype)
         rows, columns = self.sizes.window.image
         edge, line = BORDER * self.slab, (columns + 2 * BORDER) * self.slab
@@ -155,7 +158,7 @@ class Layout:
         """Images (N, C, *spatial), and their places among `slabs`, as views of one shape."""
         images, _, *spatial = image.spec.shape
         members = self.sizes.group_inputs if self.bundle > 1 else 1
-        inside = slabs.narrow(0, 0, images)
+        inside = slabs.narrow(0, 0, images).narrow(len(spatial) + 2, 0, self.slab)
         for axis, size in enumerate(spatial, 2):
             inside = inside.narrow(axis, BORDER, size)
         inside = inside.reshape(images, self.slabs // members, members, *spatial, self.slab)

@@ -18,6 +18,7 @@ from tapwise.problems.window import Window
 
 BORDER = 2  # pixels on each side: both corners of a sample that misses the image
 RUN = 16  # positions taken through all taps together: their pixels and columns stay in the level-1 cache
+ROWS_AHEAD = 4  # how far below a sample to prefetch: nearer rows have been reached by offsets of a few pixels
 
 
 class Axis(NamedTuple):
@@ -37,6 +38,7 @@ class Sampler(NamedTuple):
     taps: int
     positions: int
     plane: int  # elements in a slab
+    channels: int  # in a slab's pixel, without its padding
     reach: Any  # any longer offset misses the image, and this one fits the index type
     RANK: Any
     CORNERS: Any
@@ -48,14 +50,15 @@ class Sampler(NamedTuple):
     @classmethod
     def create(cls, window: Window, slab: int, lanes: int, dtype: str) -> "Sampler":
         extents = bordered(window)
-        steps = [slab * stride for stride in dense_strides(extents)]
+        pixel = padded(slab)
+        steps = [pixel * stride for stride in dense_strides(extents)]
         fields = (window.image, window.output, window.kernel, window.stride, window.dilation, window.before, steps)
-        width, corners = min(slab, lanes), 2**window.rank
+        width, corners = min(pixel, lanes), 2**window.rank
         return cls(
             tuple(Axis(*axis) for axis in zip(*fields, strict=True)),
-            *(window.taps, math.prod(window.output), slab * math.prod(extents)),
+            *(window.taps, math.prod(window.output), pixel * math.prod(extents), slab),
             np.dtype(dtype).type(2.0 ** (np.iinfo(index_dtype(window, slab)).bits - 2)),
-            *map(Constant, (window.rank, corners, slab // width, width, lanes, corners * lanes)),
+            *map(Constant, (window.rank, corners, pixel // width, width, lanes, corners * lanes)),
         )
 
 
@@ -81,8 +84,13 @@ def bordered(window: Window) -> tuple[int, ...]:
     return tuple(size + 2 * BORDER for size in window.image)
 
 
+def padded(slab: int) -> int:
+    """The elements in a pixel: its channels, then zeros up to a power of two."""
+    return 1 << (slab - 1).bit_length()
+
+
 def index_dtype(window: Window, slab: int) -> str:
-    largest = max(slab * math.prod(bordered(window)), *window.padded, *window.stride)
+    largest = max(padded(slab) * math.prod(bordered(window)), *window.padded, *window.stride)
     return "int32" if largest < 2**29 else "int64"  # leaves room for an offset of `reach` on top
 
 
@@ -183,28 +191,38 @@ def _look_up(table, tap, position, sampler, weights):
 
 
 @simd.routine
-def _interpolate(slab, at, weights, sampler):
+def _prefetch(slab, index, sampler):
+    simd.prefetch(slab + (ROWS_AHEAD * sampler.axes[0].step + RUN * sampler.VECTORS * sampler.WIDTH), index)
+
+
+@simd.routine
+def _used_lanes(sampler):
+    """Of each vector. Only a pixel of one vector has padding, and then at least three channels."""
+    return sampler.channels if sampler.VECTORS == 1 and sampler.WIDTH > 2 else sampler.WIDTH + 0
+
+
+@simd.routine
+def _write_sample(column, vector, slab, index, weights, sampler):
+    at = index + vector * sampler.WIDTH
     sample = weights[0] * simd.load(slab, at, sampler.WIDTH)
     for earlier in simd.unrolled(sampler.CORNERS - 1):
         value = simd.load(slab + _corner(earlier + 1, sampler), at, sampler.WIDTH)
         sample = simd.fma(weights[earlier + 1], value, sample)
-    return sample
+    store_some(column, vector * sampler.WIDTH, sample, _used_lanes(sampler), sampler.WIDTH)
 
 
 @simd.outlined
 def gather(columns, slab, table, count, sampler):
     """Writes a slab's samples to `columns`, a `Matrix` with a row for each position and a step for each tap."""
-    ahead = RUN * sampler.VECTORS * sampler.WIDTH + sampler.axes[0].step  # roughly where the next run will sample
     weights = simd.local(simd.zeros(slab, sampler.WIDTH), sampler.CORNERS)
     for start in range(0, count, RUN):
         for tap in range(sampler.taps):
             for position in range(start, simd.minimum(start + RUN, count)):
                 index = _look_up(table, tap, position, sampler, weights)
                 column = columns.start + (position * columns.row + tap * columns.step)
-                simd.prefetch(slab + ahead, index)
+                _prefetch(slab, index, sampler)
                 for vector in simd.unrolled(sampler.VECTORS):
-                    channel = vector * sampler.WIDTH
-                    simd.store(column, channel, _interpolate(slab, index + channel, weights, sampler))
+                    _write_sample(column, vector, slab, index, weights, sampler)
 
 
 @simd.outlined
@@ -220,21 +238,21 @@ def backtrack(columns, slab, dslab, dweights, adds, table, count, wanted, sample
             for position in range(start, simd.minimum(start + RUN, count)):
                 index = _look_up(table, tap, position, sampler, weights)
                 column = columns.start + (position * columns.row + tap * columns.step)
+                _prefetch(slab, index, sampler)
+                _prefetch(dslab, index, sampler)
                 sums = simd.local(simd.zeros(slab, sampler.WIDTH), sampler.CORNERS)
                 for vector in simd.unrolled(sampler.VECTORS):
                     at = index + vector * sampler.WIDTH
-                    dsample = simd.load(column, vector * sampler.WIDTH, sampler.WIDTH)
+                    dsample = load_some(column, vector * sampler.WIDTH, _used_lanes(sampler), sampler.WIDTH)
                     if wanted.dfield | wanted.dw:
                         for corner in simd.unrolled(sampler.CORNERS):
                             value = simd.load(slab + _corner(corner, sampler), at, sampler.WIDTH)
                             sums[corner] = simd.fma(dsample, value, sums[corner]) if vector else dsample * value
-                        simd.store(column, vector * sampler.WIDTH, _interpolate(slab, at, weights, sampler))
+                        _write_sample(column, vector, slab, index, weights, sampler)
                     if wanted.dx:
                         for corner in simd.unrolled(sampler.CORNERS):
-                            place = dslab + _corner(corner, sampler)
-                            simd.store(
-                                place, at, simd.fma(weights[corner], dsample, simd.load(place, at, sampler.WIDTH))
-                            )
+                            place = dslab + (at + _corner(corner, sampler))
+                            simd.store(place, 0, simd.fma(weights[corner], dsample, simd.load(place, 0, sampler.WIDTH)))
                 if wanted.dfield:
                     at, totals = (tap * table.pitch + position) * sampler.CORNERS, simd.totals(sums, sampler.CORNERS)
                     simd.store(dweights, at, totals + simd.load(dweights, at, sampler.CORNERS) if adds else totals)
@@ -265,6 +283,5 @@ def differentiate(dfield, field, dweights, pitch, count, sampler):
                     at = (tap * sampler.RANK + sloped) * sampler.positions + position
                     store_some(dfield.offset, at, values[0] * mask, count - position, sampler.LANES)
                 if sloped == sampler.RANK and dfield.has_mask:
-                    store_some(
-                        dfield.mask, tap * sampler.positions + position, values[0], count - position, sampler.LANES
-                    )
+                    at = tap * sampler.positions + position
+                    store_some(dfield.mask, at, values[0], count - position, sampler.LANES)

@@ -54,16 +54,8 @@ def move_tile(tile, pitch, array, image, first, count, channels, LANES, TO_ARRAY
                     simd.store(tile, in_tile, load_some(lines, in_array, used, LANES))
         else:
             for position in range(0, count, LANES):
-                _turn(
-                    tile + (position * pitch + column),
-                    pitch,
-                    lines + position,
-                    lane_step,
-                    used,
-                    count - position,
-                    LANES,
-                    TO_ARRAY,
-                )
+                square = tile + (position * pitch + column)
+                _turn(square, pitch, lines + position, lane_step, used, count - position, LANES, TO_ARRAY)
 
 
 @simd.routine
