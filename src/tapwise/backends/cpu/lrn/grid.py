@@ -9,7 +9,7 @@ from tapwise.problems.lrn import Norm
 
 WINDOWS_PER_TILE = 8  # at least, so that little is computed twice where tiles meet
 TILE_ELEMENTS = 16 << 10
-TILE_COLUMNS = 4096  # long rows suit the prefetchers, and a window of them still fits in L2
+TILE_COLUMNS = 512  # so that a tile, its buffers and the next tile fit in L2
 
 
 class Dimension(NamedTuple):
@@ -84,6 +84,17 @@ def locate(tile, grid):
     tile, rows = _split(tile, grid.rows)
     volume, planes = _split(tile, grid.planes)
     return volume * grid.planes.size * grid.rows.size * grid.columns.size, (planes, rows, columns)
+
+
+@simd.routine
+def _corner(tile, grid):
+    volume, (planes, rows, columns) = locate(tile, grid)
+    return volume + (planes[0] * grid.rows.size + rows[0]) * grid.columns.size + columns[0]
+
+
+@simd.routine
+def distance_to_next(tile, grid):
+    return _corner(tile + 1, grid) - _corner(tile, grid)
 
 
 @simd.routine

@@ -6,6 +6,8 @@ A field is `(pointer, plane stride, row stride)`, indexed by position in the vol
 from tapwise.backends.cpu import simd
 from tapwise.backends.cpu.lrn.grid import grow
 from tapwise.backends.cpu.simd.types import is_absent
+from tapwise.backends.cpu.storage import CACHE_LINE
+from tapwise.problems import dtypes
 
 UNROLLED_TERMS = 7  # LLVM's own unrolling suits long loops, and windows are short
 
@@ -26,6 +28,17 @@ def box_field(buffer, box):
 @simd.routine
 def element(field, plane, row, column):
     return field[0] + (plane * field[1] + row * field[2] + column)
+
+
+@simd.generic
+def prefetch(field, plane, row, column, LANES):
+    line = CACHE_LINE // dtypes.ITEMSIZE[field[0].dtype]
+
+    def fetch_lines(field, plane, row, column, LANES):
+        for i in simd.unrolled((LANES + line - 1) // line):
+            simd.prefetch_far(element(field, plane, row, column), i * line)
+
+    return fetch_lines
 
 
 @simd.outlined
