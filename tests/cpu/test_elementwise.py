@@ -78,6 +78,11 @@ def test_any_layouts_give_exact_results_from_one_kernel(arch, dtype, blend):
     assert len(kernels) == 1
 
 
+@pytest.mark.parametrize(("arch", "dtype"), [("avx512", "float16"), ("avx2", "float32")])
+def test_streamed_results(arch, dtype, all_results_are_large):
+    test_any_layouts_give_exact_results_from_one_kernel(arch, dtype, None)
+
+
 @pytest.mark.parametrize("channels", [3, 16, 40, 200])
 def test_a_channels_last_bias_for_each_image(channels):
     rng = np.random.default_rng(channels)

@@ -7,7 +7,7 @@ import pytest
 import tapwise as tw
 from tapwise.backends.algorithm import Target
 from tapwise.backends.cpu.lrn import grid
-from tapwise.backends.cpu.relayout import outlet, tiles
+from tapwise.backends.cpu.relayout import tiles
 from tapwise.problems import notation
 from tapwise.problems.parsing import parse
 from tapwise.problems.relayout import Axis
@@ -64,14 +64,8 @@ def test_random_copies_of_many_tiles(seed):
     check(Case(random_copy(np.random.default_rng(seed), dtype, 60_000, least), bits))
 
 
-@pytest.fixture
-def all_copies_are_large(monkeypatch):
-    for name in ("LEAST_STREAMED", "LEAST_STREAMED_PER_THREAD"):
-        monkeypatch.setattr(outlet, name, 0)
-
-
 @pytest.mark.parametrize("seed", range(24, 48))
-def test_random_streamed_copies(seed, all_copies_are_large):
+def test_random_streamed_copies(seed, all_results_are_large):
     test_random_copies_of_many_tiles(seed)
 
 
@@ -84,7 +78,7 @@ def test_random_streamed_copies(seed, all_copies_are_large):
         "float32 src=3x50001@50100,1",
     ],
 )
-def test_streamed_copies(line, all_copies_are_large):
+def test_streamed_copies(line, all_results_are_large):
     check(Case(f"relayout {line}", bits))
 
 

@@ -12,6 +12,7 @@ from tapwise.backends.cpu.mapping.buffers import empty_buffer, format_of, rows_o
 from tapwise.backends.cpu.mapping.layout import DIRECT, REPEATED, TRANSPOSED, lay_out
 from tapwise.backends.cpu.relayout import tiles
 from tapwise.backends.cpu.relayout.blocks import plain_block
+from tapwise.backends.cpu.relayout.outlet import stream_out
 from tapwise.backends.cpu.storage import CACHE_LINE, entries
 from tapwise.backends.schedule import Schedule
 from tapwise.problems.elementwise import Elementwise
@@ -41,7 +42,8 @@ def add_mapping(schedule: Schedule, problem: Elementwise, formula: Formula) -> N
     # A costly formula is a long chain. Four registers side by side take 10% less time than two, and 25% less than one.
     lanes = (4 if formula.is_costly else 2) * isa.lanes("float64" if spec.dtype == "float64" else "float32")
     block = plain_block(spec.itemsize, lanes, lanes, isa.vector_bytes)
-    *inputs, y = operands = lay_out(problem, schedule, block, lanes)
+    operands, outlet = lay_out(problem, schedule, block, lanes)
+    *inputs, y = operands
 
     # Streaming through the cache is about four times as fast as the launcher expects.
     is_streaming = not formula.is_costly and all(operand.access <= REPEATED for operand in operands)
@@ -59,6 +61,7 @@ def add_mapping(schedule: Schedule, problem: Elementwise, formula: Formula) -> N
         a=inputs[0],
         b=inputs[1] if has_second else None,
         y=y._replace(tiling=y.tiling._replace(tasks=tasks)),
+        outlet=outlet,
         formula=call if has_second else (Constant(_of_first), call),
         blend=None if problem.blend == OVERWRITE else tuple(problem.blend),
         stream=_Stream(Constant(spec.dtype), Constant(has_second), Constant(CACHE_LINE // spec.itemsize), prefetches),
@@ -72,7 +75,7 @@ def _of_first(a, b, formula):
 
 
 @simd.routine
-def _map_tiles(task, worker, a, b, y, formula, blend, stream, FORMAT):
+def _map_tiles(task, worker, a, b, y, outlet, formula, blend, stream, FORMAT):
     a_buffer, b_buffer, y_buffer = empty_buffer(), empty_buffer(), empty_buffer()
     first, stop = tiles.tiles_of(task, y.tiling)
     for tile in range(first, stop):
@@ -82,7 +85,7 @@ def _map_tiles(task, worker, a, b, y, formula, blend, stream, FORMAT):
             right = rows_of(b, tiles.locate(tile, b.tiling, b.start, y.start)[0], length, rows, b_buffer, FORMAT)
         if blend is not None:
             rows_of(y, target, length, rows, y_buffer, FORMAT)
-        results = target if y.access == DIRECT else y_buffer[0]
+        results = target if y.access == DIRECT and not outlet.streams else y_buffer[0]
         for row in range(rows):
             a_row = simd.pointer_to(left[0] + left[1][row], stream.DTYPE), left[2]
             b_row = simd.pointer_to(right[0] + right[1][row], stream.DTYPE), right[2]
@@ -90,6 +93,11 @@ def _map_tiles(task, worker, a, b, y, formula, blend, stream, FORMAT):
             _map_row(a_row, b_row, y_row, length, formula, blend, stream, FORMAT.LANES)
         if y.access != DIRECT:
             write_back(y, target, length, rows, y_buffer, FORMAT)
+        elif blend is None and outlet.streams:
+            next_tile = tiles.locate(tile + 1, a.tiling, a.start, y.start)[0]
+            stream_out(results, target, outlet, rows, length * FORMAT.SHAPE.WORD, next_tile, 0)
+    if outlet.streams:
+        simd.fence()
 
 
 @simd.routine

@@ -10,9 +10,11 @@ import numpy as np
 
 from tapwise.backends.cpu.relayout import tiles
 from tapwise.backends.cpu.relayout.blocks import Block
+from tapwise.backends.cpu.relayout.outlet import Outlet, buffer_places, is_large, outlet_of
 from tapwise.backends.cpu.storage import Table, spread_pitch
 from tapwise.backends.schedule import Schedule, View
 from tapwise.problems.elementwise import Elementwise
+from tapwise.problems.problem import OVERWRITE
 from tapwise.problems.relayout import Axis
 
 TILE_BYTES = 16 << 10
@@ -52,24 +54,32 @@ class _Shape(NamedTuple):
     least_rows: int = 1
 
 
-def lay_out(problem: Elementwise, schedule: Schedule, block: Block, lanes: int) -> list[Operand]:
-    """The inputs, then the output."""
-    sizes, strides, starts = problem.joint
-    word, dst = block.word, strides[problem.outputs[0]]
+def lay_out(problem: Elementwise, schedule: Schedule, block: Block, lanes: int) -> tuple[list[Operand], Outlet]:
+    """The inputs, then the output; and the output's way past the caches."""
+    (sizes, strides, starts), (output,) = problem.joint, problem.outputs
+    word, dst = block.word, strides[output]
     axes = {
         name: [Axis(size, step * word, out * word) for size, step, out in zip(sizes, steps, dst, strict=True)][::-1]
         for name, steps in strides.items()
     }
     shape = _choose_shape(list(axes.values()), block, lanes)
     sides = {name: _cut(shape, own, word) for name, own in axes.items()}
-    accesses = {name: _access(*sides[name][:2], block, lanes, name in problem.outputs) for name in sides}
+    accesses = {name: _access(*sides[name][:2], block, lanes, name == output) for name in sides}
     # The order of the tiles suits an operand that is hard to reach, else the output.
-    guide = next((name for name, access in accesses.items() if access >= TRANSPOSED), problem.outputs[0])
+    guide = next((name for name, access in accesses.items() if access >= TRANSPOSED), output)
+
+    # The reader of an elementwise result usually follows at once, so it must be twice as large as a copy's.
+    large = problem.blend == OVERWRITE and is_large(problem.operands[output].nbytes // 2, schedule.target)
+    run_bytes, fetched = sides[output][0].longest * word, next(iter(sides.values()))
+    outlet = outlet_of(sides[output][1], (run_bytes, run_bytes), fetched, large and accesses[output] == DIRECT)
 
     def operand(name: str) -> Operand:
         (run, rows, _), access = sides[name], accesses[name]
         row_offsets, inner = rows.offsets("src"), run.axes[0]
         has_pieces = access == GATHERED and inner.src == word and inner.size >= SHORT_VECTOR and len(run.axes) > 1
+        places = row_offsets if access == DIRECT else _buffer_rows(rows, run, access, word, lanes)
+        if name == output and outlet.streams:
+            places = outlet.places(rows.longest, run_bytes, BUFFER_BYTES)
         return Operand(
             schedule[name].shift(starts[name]).restride((), (), "uint8"),
             tiles.lay_tiles(sides[name], schedule.target, sides[guide]),
@@ -78,10 +88,10 @@ def lay_out(problem: Elementwise, schedule: Schedule, block: Block, lanes: int) 
             inner.size if has_pieces else 1,
             run._replace(axes=run.axes[has_pieces:]).offsets("src") if access >= TRANSPOSED else Table([]),
             row_offsets,
-            row_offsets if access == DIRECT else _buffer_rows(rows, run, access, word, lanes),
+            places,
         )
 
-    return [operand(name) for name in axes]
+    return [operand(name) for name in axes], outlet
 
 
 def _choose_shape(operands: list[list[Axis]], block: Block, lanes: int) -> _Shape:
@@ -142,5 +152,4 @@ def _buffer_rows(rows: tiles.Side, run: tiles.Side, access: int, word: int, lane
     pitch = word * (lanes if access == REPEATED else max(lanes, run.longest))
     if access == TRANSPOSED:
         pitch = spread_pitch(pitch)
-    assert pitch * rows.longest <= BUFFER_BYTES
-    return Table(np.arange(rows.longest) * pitch)
+    return buffer_places(np.arange(rows.longest) * pitch, pitch, BUFFER_BYTES)

@@ -15,7 +15,6 @@ from tapwise.backends.algorithm import Target
 from tapwise.backends.cpu import simd
 from tapwise.backends.cpu.relayout import tiles
 from tapwise.backends.cpu.storage import CACHE_LINE, Table, entries, spread_pitch
-from tapwise.problems.relayout import Relayout
 
 BUFFER_BYTES = 192 << 10  # a tile may be half as long again as wanted on each side, and has padding
 #: A smaller result may fit in the level-3 cache beside its source, where its reader would rather find it.
@@ -33,19 +32,19 @@ class Outlet(NamedTuple):
     lines: Table  # the offsets in the source of a tile's cache lines, if it streams
     line_count: int
 
-    def places(self, count: int, piece_bytes: int) -> Table:
+    def places(self, count: int, piece_bytes: int, buffer_bytes: int = BUFFER_BYTES) -> Table:
         """Each piece's offset in the buffer."""
         stretch, within = np.divmod(np.arange(count), self.group)
-        return buffer_places(self.sources.values[stretch] + within * piece_bytes, piece_bytes)
+        return buffer_places(self.sources.values[stretch] + within * piece_bytes, piece_bytes, buffer_bytes)
 
 
-def buffer_places(offsets: NDArray[Any], piece_bytes: int) -> Table:
-    assert np.all(offsets + piece_bytes <= BUFFER_BYTES)
+def buffer_places(offsets: NDArray[Any], piece_bytes: int, buffer_bytes: int = BUFFER_BYTES) -> Table:
+    assert np.all(offsets + piece_bytes <= buffer_bytes)
     return Table(offsets)
 
 
-def is_large(problem: Relayout, target: Target) -> bool:
-    return problem.moves_bits and problem.dst.nbytes >= max(LEAST_STREAMED, LEAST_STREAMED_PER_THREAD * target.workers)
+def is_large(nbytes: int, target: Target) -> bool:
+    return nbytes >= max(LEAST_STREAMED, LEAST_STREAMED_PER_THREAD * target.workers)
 
 
 def outlet_of(side: tiles.Side, piece_bytes: tuple[int, int], sides: Sequence[tiles.Side], large: bool) -> Outlet:

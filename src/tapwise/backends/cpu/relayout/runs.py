@@ -66,7 +66,8 @@ def _copy_elements(task, worker, src, dst, src_runs, dst_runs, size, length, con
 def _cut_both_ways(axes: list[Axis], area: int) -> tuple[tiles.Side, tiles.Side]:
     """The sides of a tile of about `area` runs, that of the inner loop first."""
     row_axes, column_axes, _ = tiles.share_out(axes, lambda axis, extent: True, lambda axis, extent: True)
-    rows = tiles.cut(row_axes, min(MOST_ROWS, max(ROWS, area // tiles.extent(column_axes))))
+    follows_source = bool(axes) and abs(axes[0].src) < CACHE_LINE <= axes[0].size  # as in a slice with a step
+    rows = tiles.cut(row_axes, min(MOST_ROWS, max(ROWS, area // (1 if follows_source else tiles.extent(column_axes)))))
     columns = tiles.cut(column_axes, min(MOST_ROWS, max(1, area // rows.count)))
     return (columns, rows) if rows.count < min(FEWEST_ROWS, columns.count) else (rows, columns)
 
@@ -91,7 +92,8 @@ def _schedule_tiles(problem: Relayout, schedule: Schedule) -> None:
     _, rows, columns = sides
     tiling = tiles.lay_tiles(sides, schedule.target, guide)
     run_bytes = run.longest * along.dst
-    outlet = outlet_of(rows, (run_bytes, run_bytes), sides, is_large(problem, schedule.target) and not repetition)
+    large = problem.moves_bits and not repetition and is_large(problem.dst.nbytes, schedule.target)
+    outlet = outlet_of(rows, (run_bytes, run_bytes), sides, large)
     dst_rows = outlet.places(rows.longest, run_bytes) if outlet.streams else rows.offsets("dst")
     launch(
         schedule,

@@ -203,7 +203,8 @@ class Transpose(Solver[Relayout, None]):
         return is_worthwhile(problem, target)
 
     def schedule(self, problem: Relayout, config: None, schedule: Schedule) -> None:
-        arrangement, large = _arrange(problem, schedule.target), is_large(problem, schedule.target)
+        arrangement = _arrange(problem, schedule.target)
+        large = problem.moves_bits and is_large(problem.dst.nbytes, schedule.target)
         block = arrangement.block
         buffers_rows = problem.moves_bits and _rows_collide(arrangement)
         largest = BUFFERED_TILE if buffers_rows or large else DIRECT_TILE if problem.moves_bits else SMALL_TILE
