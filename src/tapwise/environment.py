@@ -16,7 +16,7 @@ def variable(name: str) -> str | None:
 
 
 def cache_dir() -> Path:
-    """The folder for compiled kernels. It may not exist yet."""
+    """The folder for compiled kernels and tuning results. It may not exist yet."""
     return Path(variable("cache_dir") or platformdirs.user_cache_dir("tapwise")).expanduser()
 
 
@@ -24,8 +24,8 @@ def thread_count() -> int:
     """Threads for a CPU call: TAPWISE_NUM_THREADS, else PyTorch's setting if it is loaded, else the cores available."""
     if requested := _requested_threads():
         return requested
-    if torch := sys.modules.get("torch"):
-        return int(torch.get_num_threads())
+    if torch_threads := getattr(sys.modules.get("torch"), "get_num_threads", None):  # it may be half imported
+        return int(torch_threads())
     return len(os.sched_getaffinity(0)) if hasattr(os, "sched_getaffinity") else os.cpu_count() or 1
 
 

@@ -2,7 +2,9 @@ import os
 import signal
 import subprocess
 import sys
+import time
 from concurrent.futures import ThreadPoolExecutor
+from types import ModuleType
 
 import numpy as np
 import pytest
@@ -52,6 +54,21 @@ def test_each_task_runs_once_and_all_threads_take_part(three_threads, threads):
 def test_python_threads_call_at_once(three_threads):
     with ThreadPoolExecutor(4) as callers:
         list(callers.map(lambda _: meet(3, 1), range(100)))
+
+
+@pytest.mark.parametrize("unready", [None, ModuleType("torch")])
+def test_pytorch_is_blocked_or_still_being_imported(unready, monkeypatch):
+    meet(2, 1)
+    monkeypatch.setattr(team, "_torch_threads", None)
+    monkeypatch.setitem(sys.modules, "torch", unready)
+    meet(2, 2)
+
+
+def test_no_call_is_lost_while_the_pool_falls_asleep(monkeypatch):
+    monkeypatch.setattr(team, "run", team._pool.run)
+    for pause_microseconds in range(0, 400, 2):
+        time.sleep(pause_microseconds * 1e-6)
+        meet(2, 2, tasks=2)
 
 
 def _layer():

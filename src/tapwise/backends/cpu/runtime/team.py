@@ -20,7 +20,7 @@ _torch_threads: Callable[[], int] | None = None  # None until PyTorch is loaded
 
 def run(function: int, job: int, threads: int) -> None:
     """Calls the C function `function(job)` on several threads, perhaps fewer or more than asked, and waits for them."""
-    if _torch_threads is None and "torch" in sys.modules:
+    if _torch_threads is None and hasattr(sys.modules.get("torch"), "get_num_threads"):  # it may be half imported
         _meet_torch()
     # Always the whole team: OpenMP would end the threads left out, and PyTorch would have to start them again.
     if _openmp and _torch_threads and threads <= (team := _torch_threads()):
