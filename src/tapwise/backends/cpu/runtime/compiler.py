@@ -54,8 +54,9 @@ def _collector_paused() -> Iterator[None]:
 def machine(processor: isa.Processor) -> Any:
     llvm.initialize_native_target()
     llvm.initialize_native_asmprinter()
+    # The linker may put code and constants more than 2 GiB apart, at which a small code model aborts the process.
     return llvm.Target.from_triple(processor.triple).create_target_machine(
-        cpu=processor.name, features=processor.features, opt=3, reloc="pic", codemodel="small", jit=True
+        cpu=processor.name, features=processor.features, opt=3, codemodel="jitdefault", jit=True
     )
 
 
