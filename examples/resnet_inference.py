@@ -17,7 +17,7 @@ from torch import Tensor, nn
 
 import tapwise as tw
 import tapwise.torch
-from tapwise.bench.timing import HostClock, Runner, turns
+from tapwise.engine.timing import HostClock, Runner, turns
 
 ORDERS = {"channels first": torch.contiguous_format, "channels last": torch.channels_last}
 TOLERANCE = 1e-4  # of the logits' norm: twenty layers, each within 2e-5

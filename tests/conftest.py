@@ -1,4 +1,5 @@
 import os
+from unittest import mock
 
 import pytest
 import torch
@@ -6,6 +7,14 @@ import torch
 # Triton reads this when a kernel is defined, so it must be set before any is imported.
 if not torch.cuda.is_available():
     os.environ["TRITON_INTERPRET"] = "1"
+
+
+@pytest.fixture(autouse=True, scope="session")
+def no_tuning_results(tmp_path_factory):
+    """What the user has tuned must not sway the tests, nor be deleted by them."""
+    folder = tmp_path_factory.mktemp("tuning")
+    with mock.patch("tapwise.engine.cache.folder", lambda: folder):
+        yield
 
 
 def pytest_runtest_setup(item):

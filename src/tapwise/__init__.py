@@ -12,8 +12,7 @@ from tapwise.ops.planning import Plan, algorithms, plan
 from tapwise.ops.relayout import permute, relayout
 from tapwise.problems.activation import Activation
 from tapwise.problems.spec import Spec
-
-__version__ = "0.1.0"
+from tapwise.version import __version__
 
 __all__ = [
     "Activation",
@@ -23,6 +22,7 @@ __all__ = [
     "NoAlgorithmError",
     "Plan",
     "Spec",
+    "__version__",
     "activation",
     "activation_backward",
     "algorithms",

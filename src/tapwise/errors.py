@@ -18,3 +18,8 @@ class NoAlgorithmError(Error, RuntimeError):
     def __init__(self, message: str, least_workspace: int | None = None) -> None:
         super().__init__(message)
         self.least_workspace = least_workspace
+
+
+def describe(cause: BaseException) -> str:
+    """Any exception, for a report."""
+    return f"{type(cause).__name__}: {str(cause).strip()}"

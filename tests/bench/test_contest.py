@@ -10,11 +10,13 @@ import pytest
 import torch
 
 import tapwise as tw
-from tapwise.bench import arrays, contest, machine, memory, timing
+from tapwise.arrays import samples
+from tapwise.bench import contest, machine, memory
 from tapwise.bench.contest import Contest, Settings
 from tapwise.bench.rows import read_rows
 from tapwise.bench.workload import Peer
 from tapwise.bench.workloads import WORKLOADS
+from tapwise.engine import timing
 from tapwise.problems.activation import KINDS
 
 DEFORM = "deform_conv x=2x4x5x6 offset=2x36x5x6 w=6x2x3x3 bias=6 mask=2x18x5x6 padding=1 groups=2"
@@ -76,7 +78,7 @@ def test_a_peer_without_the_operation_says_so(line):
 
 @pytest.mark.parametrize("line", [DEFORM, LRN, "activation x=40 kind=gelu", "relayout v3 src=5x4@-1,5"])
 def test_without_pytorch_rows_run_on_numpy_arrays(line, monkeypatch):
-    for module in arrays, contest:
+    for module in samples, contest:
         monkeypatch.setattr(module, "is_installed", lambda name: not name.startswith("torch"))
     for pass_name in read_rows(line)[0].passes:
         played = run(line, pass_name)
@@ -147,10 +149,10 @@ def test_peak_memory_counts_what_a_call_frees_before_it_returns(device):
     assert peak == pytest.approx(64 << 20, rel=0.1)
 
 
-@pytest.mark.parametrize("library", [arrays.Numpy(), arrays.Torch()])
+@pytest.mark.parametrize("library", [samples.Numpy(), samples.Torch()])
 def test_arrays_have_the_strides_of_their_spec(library):
     spec = tw.Spec((3, 4, 5), "bfloat16", (1, 0, 4))
-    values = library.as_numpy(library.random(spec, arrays.Fill(), seed=0))
+    values = library.as_numpy(library.random(spec, samples.Fill(), seed=0))
     assert (values.shape, values.strides, values.dtype) == (spec.shape, (2, 0, 8), spec.dtype)
     assert len(np.unique(values.astype(float))) > 10
 

@@ -19,7 +19,7 @@ def test_a_suite_has_rows_for_each_device_with_distinct_labels(suite):
     for device in "cpu", "cuda:0":
         rows = read_rows(suite, device)
         assert {row.problem.device for row in rows} == {device}
-        assert len({row.label for row in rows}) == len(rows)
+        assert len({(row.workload.group(row.problem), row.label) for row in rows}) == len(rows)
         assert all(read_rows(row.text)[0].problem == row.problem for row in rows)
 
 

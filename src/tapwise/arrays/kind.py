@@ -79,6 +79,13 @@ class Kind(ABC):
         """An array without memory, at address 0, which a step of `vendor` replaces with its own result."""
         raise NotImplementedError(f"{self.noun} cannot be handed to a vendor")
 
+    def result_allocator(self, spec: Spec, for_vendor: bool, dtype: Any = None) -> Allocator:
+        """`allocator`, but the vendor allocates its own results."""
+        if not for_vendor:
+            return self.allocator(spec, dtype)
+        placeholder = self.placeholder(spec)
+        return lambda: placeholder
+
     @abstractmethod
     def runner(self, steps: Sequence[Step], device: str, new: Mapping[int, Allocator], workspace_bytes: int) -> Runner:
         """A function that runs the steps on a list of operands, on the device's current stream.
@@ -104,6 +111,10 @@ class Kind(ABC):
 
     def is_traced(self, arrays: Sequence[Array]) -> bool:
         """Whether automatic differentiation is recording any of `arrays`."""
+        return False
+
+    def is_watched(self) -> bool:
+        """Whether the library is recording the operators that are called, perhaps on arrays without memory."""
         return False
 
     def autocast(self, array: Array) -> str | None:

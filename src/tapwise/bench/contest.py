@@ -11,21 +11,22 @@ from typing import Any, NamedTuple
 import numpy as np
 
 import tapwise as tw
+from tapwise import errors
+from tapwise.arrays import devices
 from tapwise.arrays.kind import Array
+from tapwise.arrays.samples import Fill, Numpy, is_installed, library_for
 from tapwise.backends.algorithm import VENDOR
-from tapwise.bench import machine, memory
-from tapwise.bench.arrays import Fill, Library, Numpy, is_installed, library_for
+from tapwise.bench import memory
 from tapwise.bench.results import Entry
 from tapwise.bench.rows import Row
-from tapwise.bench.timing import Call, Runner, clock_for, turns
 from tapwise.bench.workload import FORWARD, STEP, Function, Peer, Unsupported, least_traffic, result_bytes
 from tapwise.engine import options
+from tapwise.engine.timing import Call, Runner, clock_for, turns
 from tapwise.problems.spec import Spec
 
 Arrays = dict[str, Array]
 
 _MOST_INPUT_SETS = 32  # a row that needs more to leave the cache is bound by the host
-_NO_MATCH = 1e30  # the error of a NaN or a wrong shape; finite, as JSON has no infinity
 
 
 class Settings(NamedTuple):
@@ -93,7 +94,7 @@ class Contest:
         """Enough sets of inputs that each has left a GPU's cache before its next use."""
         if self.device == "cpu":
             return 1
-        return min(math.ceil(2 * machine.cache_bytes(self.device) / nbytes), _MOST_INPUT_SETS) or 1
+        return min(math.ceil(2 * devices.cache_bytes(self.device) / nbytes), _MOST_INPUT_SETS) or 1
 
     def _make_inputs(self, index: int) -> Arrays:
         """The inputs in the problem's order, and for a step then `dy`. No two passes share values."""
@@ -149,12 +150,12 @@ class Contest:
         self._checked.append(results)  # so that no later result can be right by landing in this one's memory
         names = [self.problem.outputs[0], *(f"d{name}" for name in self._inputs[0] if name != "dy")]
         library = Numpy() if on_numpy else self.library
-        errors = [
-            error(library, actual, self.library.as_numpy(exact) if on_numpy else exact, bool(self.row.tolerance))
+        found = [
+            library.error(actual, self.library.as_numpy(exact) if on_numpy else exact, bool(self.row.tolerance))
             for actual, exact in zip(results, self._expected, strict=True)
         ]
-        entry.error = max(errors)
-        entry.wrong = names[errors.index(entry.error)] if entry.error > self.row.tolerance else None
+        entry.error = max(found)
+        entry.wrong = names[found.index(entry.error)] if entry.error > self.row.tolerance else None
 
     # Contestants
 
@@ -270,20 +271,5 @@ class Contest:
                 entry.spread = statistics.median(abs(sample / entry.seconds - 1) for sample in runner.samples)
 
 
-def error(library: Library, actual: Array, exact: Array, is_rounded: bool) -> float:
-    """‖actual − exact‖ / ‖exact‖ over where `exact` is finite, or without rounding the share that differs."""
-    if tuple(actual.shape) != tuple(exact.shape):
-        return _NO_MATCH
-    if not is_rounded:
-        return int((actual != exact).sum()) / math.prod(exact.shape)
-    actual, exact = library.cast(actual, "float64"), library.cast(exact, "float64")
-    if not math.isfinite(exact.sum()):
-        finite = abs(exact) < math.inf
-        actual, exact = actual[finite], exact[finite]
-    distance, norm = (math.sqrt((values * values).sum()) for values in (actual - exact, exact))
-    return distance / (norm or 1) if distance < _NO_MATCH else _NO_MATCH
-
-
 def describe(cause: BaseException) -> str:
-    message = str(cause).strip()
-    return message if isinstance(cause, Unsupported) else f"{type(cause).__name__}: {message}"
+    return str(cause) if isinstance(cause, Unsupported) else errors.describe(cause)

@@ -1,21 +1,16 @@
 """The device that rows run on, and its two ceilings: the speed of a copy and of a matrix product."""
 
 import functools
-import importlib.metadata
-import platform
-import re
 from collections.abc import Collection
 from concurrent.futures import ThreadPoolExecutor
 from dataclasses import dataclass
-from pathlib import Path
 
 import numpy as np
 
 from tapwise import __version__, environment
-from tapwise.bench.arrays import is_installed
-from tapwise.bench.timing import Call, Runner, clock_for
-from tapwise.errors import ArgumentError
-from tapwise.problems.spec import device_name
+from tapwise.arrays import devices
+from tapwise.arrays.samples import is_installed
+from tapwise.engine.timing import Call, Runner, clock_for
 
 _LIBRARIES = ("numpy", "numba", "torch", "triton", "torchvision", "onnxruntime")
 _COPY_BYTES = 256 << 20  # several times the largest cache
@@ -34,36 +29,13 @@ class Machine:
         return max(traffic / self.copy_bytes_per_second, flops / self.flops_per_second[dtype] if flops else 0)
 
 
-def gpu_count() -> int:
-    if not is_installed("torch"):
-        return 0
-    import torch
-
-    return torch.cuda.device_count() if torch.cuda.is_available() else 0
-
-
-def check_device(device: str) -> str:
-    device = device_name(device)
-    if device != "cpu" and int(device.partition(":")[2]) >= (count := gpu_count()):
-        raise ArgumentError(f"device is {device}; expected cpu or a GPU that PyTorch sees, and it sees {count}")
-    return device
-
-
-def cache_bytes(device: str) -> int:
-    """The size of a GPU's L2 cache."""
-    import torch
-
-    return int(torch.cuda.get_device_properties(device).L2_cache_size)
-
-
 def probe(device: str, product_types: Collection[str]) -> Machine:
-    versions = {name: importlib.metadata.version(name) for name in _LIBRARIES if _is_distributed(name)}
-    name, bandwidth, rates = _probe_cpu(product_types) if device == "cpu" else _probe_gpu(device, product_types)
-    return Machine(device, name, environment.thread_count(), {"tapwise": __version__} | versions, bandwidth, rates)
+    ceilings = _probe_cpu(product_types) if device == "cpu" else _probe_gpu(device, product_types)
+    return Machine(device, devices.model(device), environment.thread_count(), versions(), *ceilings)
 
 
-def _is_distributed(name: str) -> bool:
-    return is_installed(name) and any(importlib.metadata.distributions(name=name))
+def versions() -> dict[str, str]:
+    return {"tapwise": __version__} | devices.versions(_LIBRARIES)
 
 
 def _best_seconds(call: Call, device: str) -> float:
@@ -74,7 +46,7 @@ def _best_seconds(call: Call, device: str) -> float:
     return min(runner.samples)
 
 
-def _probe_gpu(device: str, product_types: Collection[str]) -> tuple[str, float, dict[str, float]]:
+def _probe_gpu(device: str, product_types: Collection[str]) -> tuple[float, dict[str, float]]:
     import torch
 
     @functools.cache
@@ -87,10 +59,10 @@ def _probe_gpu(device: str, product_types: Collection[str]) -> tuple[str, float,
 
     source, destination = torch.rand(2, _COPY_BYTES // 4, device=device)
     bandwidth = 2 * _COPY_BYTES / _best_seconds(lambda: destination.copy_(source), device)
-    return torch.cuda.get_device_name(device), bandwidth, {dtype: rate(dtype) for dtype in product_types}
+    return bandwidth, {dtype: rate(dtype) for dtype in product_types}
 
 
-def _probe_cpu(product_types: Collection[str]) -> tuple[str, float, dict[str, float]]:
+def _probe_cpu(product_types: Collection[str]) -> tuple[float, dict[str, float]]:
     threads = environment.thread_count()
     sources, destinations = np.ones((2, threads, _COPY_BYTES // threads), np.uint8)
     with ThreadPoolExecutor(threads) as pool:
@@ -98,7 +70,7 @@ def _probe_cpu(product_types: Collection[str]) -> tuple[str, float, dict[str, fl
     rate = _cpu_float32_rate() if product_types else 0.0
     # The half types are multiplied as float32, and a vector holds half as many float64.
     rates = {dtype: rate / 2 if dtype == "float64" else rate for dtype in product_types}
-    return _cpu_name(), 2 * sources.nbytes / seconds, rates
+    return 2 * sources.nbytes / seconds, rates
 
 
 def _cpu_float32_rate() -> float:
@@ -111,9 +83,3 @@ def _cpu_float32_rate() -> float:
     x = torch.randn(environment.thread_count(), 128, 66, 66).contiguous(memory_format=torch.channels_last)
     w = torch.randn(128, 128, 3, 3).contiguous(memory_format=torch.channels_last)
     return 2 * len(x) * 64 * 64 * w.numel() / _best_seconds(lambda: torch.conv2d(x, w), "cpu")
-
-
-def _cpu_name() -> str:
-    info = Path("/proc/cpuinfo")
-    names = re.findall(r"model name\s*:\s*(.+)", info.read_text()) if info.exists() else []
-    return str(names[0]) if names else platform.processor() or platform.machine()

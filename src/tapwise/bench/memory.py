@@ -1,22 +1,13 @@
-"""How much memory a device has, and how much a call takes."""
+"""How much memory a call takes."""
 
 import ctypes
-import math
 import os
 import re
 from pathlib import Path
 
-from tapwise.bench.timing import Call
+from tapwise.engine.timing import Call
 
 _PROCESS = Path("/proc/self")
-
-
-def capacity(device: str) -> float:
-    if device != "cpu":
-        import torch
-
-        return float(torch.cuda.get_device_properties(device).total_memory)
-    return os.sysconf("SC_PHYS_PAGES") * os.sysconf("SC_PAGE_SIZE") if hasattr(os, "sysconf") else math.inf
 
 
 def peak_bytes(call: Call, device: str) -> int | None:

@@ -9,7 +9,7 @@ from concurrent.futures import ProcessPoolExecutor
 from typing import Any, TypeVar
 
 from tapwise import environment
-from tapwise.bench.arrays import is_installed
+from tapwise.arrays.samples import is_installed
 
 T = TypeVar("T")
 

@@ -96,6 +96,12 @@ class Section:
     lines: list[Line]
 
     @property
+    def title(self) -> str:
+        variant = self.contestant.removeprefix("tapwise").strip()
+        title = ", ".join(filter(None, (self.operator, self.group, self.dtype, self.pass_name, variant)))
+        return f"{self.suite}: {title}" if self.suite else title
+
+    @property
     def peer_names(self) -> list[str]:
         return list(dict.fromkeys(peer.name for line in self.lines for peer in line.measurement.peers))
 

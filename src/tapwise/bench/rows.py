@@ -6,17 +6,18 @@ from collections.abc import Sequence
 from pathlib import Path
 from typing import Any, NamedTuple
 
-from tapwise.bench.arrays import fits_tensors
+from tapwise.arrays.samples import fits_tensors
 from tapwise.bench.workload import STEP, Workload
 from tapwise.bench.workloads import WORKLOADS
+from tapwise.engine.lines import Line, read_lines
 from tapwise.errors import ArgumentError
-from tapwise.problems import arguments
+from tapwise.problems import arguments, contract
 from tapwise.problems.dtypes import BY_LOWER_CASE
 from tapwise.problems.parsing import PROBLEM_TYPES, parse
 from tapwise.problems.problem import OVERWRITE, Problem
 
 _SUITES = Path(__file__).with_name("suites")
-_DATA = re.compile(r" data ?= ?(\S*)")
+_DATA = re.compile(r" data=(\S*)")
 
 
 class Row(NamedTuple):
@@ -27,6 +28,7 @@ class Row(NamedTuple):
     passes: tuple[str, ...]
     dtype: str | None  # None if the line names its own
     data: str | None  # names the values in the arrays, which are no part of a problem
+    options: dict[str, Any]  # that the line gives
 
     @property
     def workload(self) -> Workload[Any]:
@@ -34,11 +36,11 @@ class Row(NamedTuple):
 
     @property
     def tolerance(self) -> float:
-        return self.workload.tolerance(self.problem)
+        return contract.tolerance(self.problem, self.options.get("tf32", self.workload.allows_tf32()))
 
     @property
     def product_type(self) -> str:
-        return self.workload.product_type(self.problem)
+        return contract.product_type(self.problem)
 
     @property
     def text(self) -> str:
@@ -58,44 +60,25 @@ def read_rows(source: str, device: str = "cpu", dtypes: Sequence[str] = ("float3
         path = for_cpu if device == "cpu" and for_cpu.exists() else _SUITES / f"{word}.txt"
         return _read_file(path, word, device, dtypes)
     if not os.path.exists(source) and ("=" in source or word in PROBLEM_TYPES):
-        return _read_line(source, "", "the problem line", device, dtypes)
+        return _read_line(Line.of("the problem line", source), "", device, dtypes)
     return _read_file(Path(source), source, device, dtypes)
 
 
 def _read_file(path: Path, suite: str, device: str, dtypes: Sequence[str]) -> list[Row]:
-    try:
-        text = path.read_text(encoding="utf-8-sig")
-    except OSError as error:
-        raise ArgumentError(
-            f"{suite}: {error.strerror}; expected a file of problems, a problem line "
-            f"or one of the suites {', '.join(suite_names())}"
-        ) from None
-    except UnicodeDecodeError as error:
-        raise ArgumentError(f"{suite} has the byte {error.object[error.start]:#x}; expected UTF-8 text") from None
-    rows = [
-        row
-        for number, line in enumerate(text.split("\n"), 1)
-        if line.partition("#")[0].strip()
-        for row in _read_line(line, suite, f"{suite}, line {number}", device, dtypes)
-    ]
-    if not rows:
-        raise ArgumentError(f"{suite} holds no problem; expected one on each line")
-    return rows
+    expected = f"a file of problems, a problem line or one of the suites {', '.join(suite_names())}"
+    return [row for line in read_lines(path, suite, expected) for row in _read_line(line, suite, device, dtypes)]
 
 
-def _read_line(line: str, suite: str, place: str, device: str, dtypes: Sequence[str]) -> list[Row]:
-    text, _, label = (" ".join(part.split()) for part in line.partition("#"))
-    text = text.lower()
-    data = match[1] if (match := _DATA.search(text)) else None
-    own_dtype = next((word for word in text.split() if word in BY_LOWER_CASE), None)
-    label = f"{label}, {own_dtype}" if label and own_dtype else label or text
+def _read_line(line: Line, suite: str, device: str, dtypes: Sequence[str]) -> list[Row]:
+    data = match[1] if (match := _DATA.search(line.text)) else None
+    own_dtype = next((word for word in line.text.split() if word in BY_LOWER_CASE), None)
+    label = f"{line.comment}, {own_dtype}" if line.comment and own_dtype else line.comment or line.text
     rows = []
-    for dtype in dtypes[:1] if own_dtype else dtypes:
-        try:
+    with line.blamed():
+        text, options = line.split()
+        for dtype in dtypes[:1] if own_dtype else dtypes:
             problem, passes = _forward_and_passes(parse(_DATA.sub("", text, count=1), dtype=dtype, device=device), data)
-        except ArgumentError as error:
-            raise ArgumentError(f"{place}: {error}") from None
-        rows.append(Row(suite, place, label, problem, passes, None if own_dtype else dtype, data))
+            rows.append(Row(suite, line.place, label, problem, passes, None if own_dtype else dtype, data, options))
     return rows
 
 

@@ -8,12 +8,14 @@ from concurrent.futures import as_completed
 from concurrent.futures.process import BrokenProcessPool
 from typing import NamedTuple
 
-from tapwise.bench import machine, memory, processes
+import tapwise as tw
+from tapwise.arrays import devices
+from tapwise.bench import machine, processes
 from tapwise.bench.contest import Contest, Settings, describe
 from tapwise.bench.results import Entry, Measurement
 from tapwise.bench.rows import Row
-from tapwise.bench.timing import clock_for
 from tapwise.bench.workload import STEP, least_traffic
+from tapwise.engine.timing import clock_for
 from tapwise.errors import ArgumentError
 
 _LEAST_JOBS = 4  # with fewer cores, starting processes costs more than compiling side by side saves
@@ -39,10 +41,10 @@ def plan(rows: Sequence[Row], passes: Sequence[str]) -> list[Task]:
         raise ArgumentError(f"no row has the pass {' or '.join(passes)}; expected {' or '.join(rows[0].passes)}")
     for task in tasks:
         try:
-            device = machine.check_device(task.row.problem.device)
+            device = devices.checked(task.row.problem.device)
         except ArgumentError as error:
             raise ArgumentError(f"{task.row.place}: {error}") from None
-        if (needed := _least_memory(task)) > (capacity := memory.capacity(device)):
+        if (needed := _least_memory(task)) > (capacity := devices.capacity(device)):
             raise ArgumentError(
                 f"{task.row.place}: the problem needs {needed >> 30:,} GiB with its check; "
                 f"expected it to fit in the {capacity / 2**30:.1f} GiB of {device}"
@@ -64,8 +66,8 @@ def default_jobs(tasks: Sequence[Task]) -> int:
     """How many processes should compile ahead."""
     cores = len(os.sched_getaffinity(0)) if hasattr(os, "sched_getaffinity") else os.cpu_count() or 1
     on_gpu = [task for task in tasks if task.row.problem.device != "cpu"]  # the CPU's kernels are few
-    fitting = [memory.capacity(t.row.problem.device) / (_least_memory(t) + _PROCESS_BYTES) for t in on_gpu]
-    jobs = int(min(cores, len(on_gpu), _MOST_JOBS, memory.capacity("cpu") / _PROCESS_BYTES, *fitting))
+    fitting = [devices.capacity(t.row.problem.device) / (_least_memory(t) + _PROCESS_BYTES) for t in on_gpu]
+    jobs = int(min(cores, len(on_gpu), _MOST_JOBS, devices.capacity("cpu") / _PROCESS_BYTES, *fitting))
     return jobs if jobs >= _LEAST_JOBS else 0
 
 
@@ -111,15 +113,17 @@ class Run(contextlib.AbstractContextManager["Run"]):
 
 
 def _rehearse(task: Task, settings: Settings) -> None:
-    Contest(*task, settings).rehearse()
+    with tw.options(**task.row.options):
+        Contest(*task, settings).rehearse()
     _release_memory(task)
 
 
 def _contest(task: Task, settings: Settings) -> tuple[list[Entry], list[Entry]]:
     """Raises only if this process should be replaced."""
     try:
-        contest = Contest(*task, settings)
-        contest.run()
+        with tw.options(**task.row.options):
+            contest = Contest(*task, settings)
+            contest.run()
         return contest.ours, contest.peers
     except Exception as cause:
         try:

@@ -7,15 +7,12 @@ from dataclasses import dataclass, field
 from typing import Any, ClassVar, Generic, TypeAlias, TypeVar
 
 from tapwise.arrays.kind import Array
-from tapwise.bench.arrays import Fill
+from tapwise.arrays.samples import Fill
 from tapwise.engine import options
 from tapwise.problems.problem import Problem
 
 #: A step is the forward pass and then the gradient of every input.
 PASSES = FORWARD, STEP = ("forward", "step")
-
-#: The numerical contract: the most that ‖result − exact‖ / ‖exact‖ may be.
-TOLERANCE = {"float64": 1e-12, "float32": 2e-5, "tf32": 1e-3, "float16": 1e-3, "bfloat16": 8e-3}
 
 #: Takes a problem's inputs by name and returns its result.
 Function: TypeAlias = Callable[..., Array]
@@ -74,17 +71,6 @@ class Workload(ABC, Generic[ProblemT]):
     def fill(self, problem: ProblemT, name: str, data: str | None) -> Fill:
         """The values for an input. They should make a wrong formula show."""
         return Fill()
-
-    def product_type(self, problem: ProblemT) -> str:
-        """The type in which values are multiplied."""
-        return next(iter(problem.operands.values())).dtype
-
-    def tolerance(self, problem: ProblemT) -> float:
-        """The contract for the coarsest type that is involved. Zero asks for equality."""
-        types = [self.product_type(problem), *(spec.dtype for spec in problem.operands.values())]
-        if problem.flops and problem.device != "cpu" and types[0] == "float32" and self.allows_tf32():
-            types.append("tf32")
-        return max(TOLERANCE.get(name, 0.0) for name in types)
 
     def allows_tf32(self) -> bool:
         return bool(options.current().tf32)

@@ -2,10 +2,12 @@
 
 import typer
 
-from tapwise.cli import bench
+from tapwise.cli import bench, cache, explain, info, tune
 
 app = typer.Typer(no_args_is_help=True, add_completion=False, pretty_exceptions_enable=False)
-app.command()(bench.bench)
+for command in (explain.explain, tune.tune, bench.bench, info.info):
+    app.command()(command)
+app.add_typer(cache.app, name="cache")
 
 
 @app.callback()

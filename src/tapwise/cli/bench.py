@@ -11,7 +11,7 @@ import typer
 from rich.console import Console
 
 from tapwise import environment
-from tapwise.bench import machine, run
+from tapwise.bench import chart, run
 from tapwise.bench.contest import Settings
 from tapwise.bench.results import Report, sections
 from tapwise.bench.rows import read_rows, suite_names
@@ -30,7 +30,7 @@ def bench(
         list[str],
         typer.Argument(help=f"Problem lines, files of them, or the suites {', '.join(suite_names())}."),
     ],
-    device: Annotated[str | None, typer.Option(help="cpu, cuda or cuda:N. By default a GPU if there is one.")] = None,
+    device: terminal.Device = None,
     dtypes: Annotated[
         list[str] | None,
         typer.Option("--dtype", help="For lines that name none. By default float32, and on a GPU both half types too."),
@@ -56,6 +56,7 @@ def bench(
     ] = None,
     as_json: Annotated[bool, typer.Option("--json", help="Print JSON, and send the tables to standard error.")] = False,
     output: Annotated[Path | None, typer.Option(help="Keep the JSON in this file, up to date after each row.")] = None,
+    plot: Annotated[Path | None, typer.Option(help="Draw the ratios into this .png, .svg or .pdf file.")] = None,
 ) -> None:
     """Check and time tapwise beside the libraries that it replaces.
 
@@ -76,10 +77,12 @@ def bench(
             None if workspace_limit is None else terminal.byte_count("--workspace-limit", workspace_limit),
             _positive("--memory-fraction", memory_fraction),
         )
-        device = machine.check_device(device.strip().lower() if device else "cuda" if machine.gpu_count() else "cpu")
+        device = terminal.device(device)
         dtypes = terminal.choices("--dtype", dtypes or (["float32"] if device == "cpu" else _GPU_DTYPES), FLOATS)
         rows = [row for source in sources for row in read_rows(source, device, dtypes)]
         tasks = run.plan(rows, terminal.choices("--passes", passes or PASSES, PASSES))
+        if plot is not None:
+            chart.check_destination(plot)
         _save(report, output)
     try:
         jobs = run.default_jobs(tasks) if jobs is None else jobs
@@ -87,6 +90,9 @@ def bench(
     finally:
         if as_json:
             typer.echo(_json(report))
+    if plot is not None:
+        with terminal.clean_errors():
+            chart.draw(report, plot)
     if report.faults:
         terminal.console(stderr=True).print(f"tapwise was wrong or failed {report.faults} time(s)", style="red")
         raise typer.Exit(1)

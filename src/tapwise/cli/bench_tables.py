@@ -8,6 +8,7 @@ from rich.table import Table
 
 from tapwise.bench.machine import Machine
 from tapwise.bench.results import Entry, Line, Measurement, Section, Summary
+from tapwise.cli import terminal
 
 _RATIO, _SHARE, _FRACTION = "{:.2f}×", "{:.0%}", "{:.2f}"
 _LONGEST_NOTE = 400  # characters of a failure; the JSON has it all
@@ -26,7 +27,7 @@ def print_section(console: Console, section: Section) -> None:
     if console.measure(table, options=console.options.update_width(2 * console.width)).maximum > console.width:
         table = _section_table(section, in_full=False)
     console.print()
-    console.print(_title(section), style="bold")
+    console.print(section.title, style="bold")
     console.print(table)
     for note in _notes(section):
         console.print(note, soft_wrap=True)
@@ -76,7 +77,7 @@ def print_overview(console: Console, sections: Sequence[Section]) -> None:
         ratios = [cell(_RATIO, section.ratio(name)) for name in peers]
         figures = *ratios, cell(_SHARE, section.floor_share), cell(_FRACTION, section.memory_fraction)
         style = None if right == len(section.lines) else "red"
-        table.add_row(_title(section), f"{right}/{len(section.lines)}", *figures, style=style)
+        table.add_row(section.title, f"{right}/{len(section.lines)}", *figures, style=style)
     console.print()
     console.print(table)
 
@@ -95,12 +96,6 @@ def _table(label: str, *figures: str) -> Table:
     return table
 
 
-def _title(section: Section) -> str:
-    variant = section.contestant.removeprefix("tapwise").strip()
-    title = ", ".join(filter(None, (section.operator, section.group, section.dtype, section.pass_name, variant)))
-    return f"{section.suite}: {title}" if section.suite else title
-
-
 def _style(ours: Entry) -> str | None:
     return None if ours.is_sound else "red"
 
@@ -112,8 +107,7 @@ def _show(form: str, figure: float | None) -> str:
 def _time(entry: Entry, mark_of_wrong: str) -> str:
     if entry.seconds is None:
         return "failed"
-    value, unit = (entry.seconds * 1e6, "µs") if entry.seconds < 0.01 else (entry.seconds * 1e3, "ms")
-    return f"{value:.{int(value < 100)}f} {unit}{mark_of_wrong if entry.wrong else ''}"
+    return terminal.duration(entry.seconds) + (mark_of_wrong if entry.wrong else "")
 
 
 def _entries(section: Section, name: str) -> list[tuple[Line, Entry]]:

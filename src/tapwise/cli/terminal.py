@@ -3,17 +3,24 @@
 import contextlib
 import re
 from collections.abc import Collection, Iterator
+from typing import Annotated
 
 import typer
+from rich import box
 from rich.console import Console
 from rich.progress import BarColumn, MofNCompleteColumn, Progress, TextColumn, TimeElapsedColumn
-from rich.table import Column
+from rich.table import Column, Table
 
+from tapwise.arrays import devices
 from tapwise.errors import ArgumentError, Error
 from tapwise.problems import arguments
 
 _LOG_WIDTH = 200  # columns where there is no terminal to fit
 _UNITS = {"": 1, "k": 1 << 10, "m": 1 << 20, "g": 1 << 30}
+
+Device = Annotated[
+    str | None, typer.Option(help="cpu, cuda or cuda:N, for lines that name none. By default a GPU if there is one.")
+]
 
 
 def console(*, stderr: bool = False) -> Console:
@@ -30,7 +37,8 @@ def clean_errors() -> Iterator[None]:
     try:
         yield
     except Error as error:
-        console(stderr=True).print(f"error: {error}", style="red", soft_wrap=True)
+        message = "\n".join(map(printable, str(error).split("\n")))
+        console(stderr=True).print(f"error: {message}", style="red", soft_wrap=True)
         raise typer.Exit(2) from None
 
 
@@ -39,6 +47,25 @@ def progress(on: Console) -> Progress:
     columns = BarColumn(20), MofNCompleteColumn(), TimeElapsedColumn(), what
     # Few redraws, as the rows need the cores.
     return Progress(*columns, console=on, transient=True, expand=True, refresh_per_second=1, disable=not on.is_terminal)
+
+
+def device(given: str | None) -> str:
+    return devices.checked(given.strip().lower()) if given else devices.default()
+
+
+def table(*headers: str) -> Table:
+    """Its cells are plain text, if the console's are."""
+    return Table(*(Column(header, overflow="fold") for header in headers), box=box.SIMPLE_HEAD, pad_edge=False)
+
+
+def duration(seconds: float) -> str:
+    value, unit = (seconds * 1e6, "µs") if seconds < 0.01 else (seconds * 1e3, "ms")
+    return f"{value:.{int(value < 100)}f} {unit}"
+
+
+def printable(text: str) -> str:
+    """Text from a file, with its control characters spelled out so that the terminal does not obey them."""
+    return text if text.isprintable() else text.encode("unicode_escape").decode()
 
 
 def choices(option: str, given: Collection[str], allowed: Collection[str]) -> list[str]:

@@ -1,9 +1,9 @@
-"""Picks an algorithm and a configuration for a problem, and explains the alternatives."""
+"""The algorithms and configurations that meet the options, in the order that the heuristic prefers."""
 
 import contextlib
 import functools
 from collections.abc import Iterator
-from dataclasses import dataclass
+from dataclasses import dataclass, replace
 from typing import NamedTuple
 
 from tapwise.arrays.kind import Step
@@ -13,6 +13,7 @@ from tapwise.backends.empty import EMPTY
 from tapwise.backends.schedule import Schedule
 from tapwise.engine.options import Options
 from tapwise.errors import NoAlgorithmError
+from tapwise.problems import contract
 from tapwise.problems.problem import Problem
 
 
@@ -27,6 +28,7 @@ class Solution:
     attributes: frozenset[str]
     workspace_bytes: int
     steps: tuple[Step, ...]
+    rank: int = 0  # of the configuration in the algorithm's list
     is_provisional: bool = False  # a search was asked for, and will be made when it can be
 
 
@@ -43,17 +45,50 @@ class Offer(NamedTuple):
     name: str
     algorithm: Algorithm
     config: object
+    rank: int
 
 
 @functools.lru_cache(maxsize=4096)
 def choose(problem: Problem, options: Options, target: Target) -> Solution:
     """The most preferred configuration that meets the options. Nothing is timed."""
-    for offer in _offers(problem, options, target):
-        with contextlib.suppress(Declined):
-            solution = build(problem, *offer, options, target)
-            if _fits(solution, options):
-                return solution
+    for solution in fitting(problem, options, target):
+        return solution
     raise _no_algorithm(problem, options, target)
+
+
+def fitting(problem: Problem, options: Options, target: Target) -> Iterator[Solution]:
+    """All that meet the options, the most preferred first."""
+    return _fitting(problem, _offers(problem, options, target), options, target)
+
+
+def pick(problem: Problem, name: str, rank: int, options: Options, target: Target) -> Solution | None:
+    """One configuration, if it exists and meets the options."""
+    offers = (offer for offer in _offers(problem, options, target) if (offer.name, offer.rank) == (name, rank))
+    return next(_fitting(problem, offers, options, target), None)
+
+
+def _fitting(problem: Problem, offers: Iterator[Offer], options: Options, target: Target) -> Iterator[Solution]:
+    for name, algorithm, config, rank in offers:
+        try:
+            solution = build(problem, name, algorithm, config, options, target)
+        except Declined:
+            continue
+        if _fits(solution, options):
+            yield replace(solution, rank=rank)
+
+
+def binding_options(problem: Problem, options: Options, target: Target) -> Options:
+    """Options that leave the same candidates, without those that make no difference to this problem."""
+    algorithms, exclude = _algorithms(problem), options.exclude - {VENDOR}
+    if VENDOR in algorithms:
+        try:
+            algorithms[VENDOR].configs(problem, target)
+            exclude = options.exclude
+        except Declined:
+            exclude |= {VENDOR}
+    named = options.algorithm if options.algorithm in algorithms else None
+    tf32 = target.tf32 if contract.may_use_tf32(problem) else None
+    return Options(named, options.workspace_limit, options.require, exclude, tf32)
 
 
 def candidates(problem: Problem, options: Options, target: Target) -> list[Candidate]:
@@ -107,14 +142,14 @@ def _offers(problem: Problem, options: Options, target: Target) -> Iterator[Offe
     passed_over = []
     for name, algorithm in _eligible(problem, options).items():
         with contextlib.suppress(Declined):
-            for config in algorithm.configs(problem, target):
+            for rank, config in enumerate(algorithm.configs(problem, target)):
                 if _attribute_faults(problem, algorithm.attributes(problem, config), options):
                     continue
                 # The heuristic weighs the batch size, which must not sway a batch-invariant choice.
                 if BATCH_INVARIANT in options.require or algorithm.favours(problem, config, target):
-                    yield Offer(name, algorithm, config)
+                    yield Offer(name, algorithm, config, rank)
                 else:
-                    passed_over.append(Offer(name, algorithm, config))
+                    passed_over.append(Offer(name, algorithm, config, rank))
     yield from passed_over
 
 

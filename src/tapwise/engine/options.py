@@ -13,6 +13,8 @@ from tapwise.backends.algorithm import ATTRIBUTES
 from tapwise.errors import ArgumentError
 from tapwise.problems import arguments, notation
 
+EFFORTS = ("off", "fast", "exhaustive")
+
 
 class Options(NamedTuple):
     algorithm: str | None = None
@@ -20,10 +22,13 @@ class Options(NamedTuple):
     require: frozenset[str] = frozenset()
     exclude: frozenset[str] = frozenset()
     tf32: bool | None = None  # None follows the array library's switch
+    search: str = "off"
+
+    def changed(self) -> dict[str, Any]:
+        return {name: value for name, value in self._asdict().items() if value != self._field_defaults[name]}
 
     def __str__(self) -> str:
-        changed = {name: value for name, value in self._asdict().items() if value != self._field_defaults[name]}
-        shown = {name: set(value) if isinstance(value, frozenset) else value for name, value in changed.items()}
+        shown = {name: set(value) if isinstance(value, frozenset) else value for name, value in self.changed().items()}
         return ", ".join(f"{name}={value!r}" for name, value in shown.items()) or "default options"
 
 
@@ -33,6 +38,7 @@ class Changes(TypedDict, total=False):
     require: Collection[str] | None
     exclude: Collection[str] | None
     tf32: bool | None
+    search: str | None
 
 
 _Overrides = tuple[tuple[str, Any], ...]
@@ -56,6 +62,7 @@ def options(**changes: Unpack[Changes]) -> Iterator[None]:
         require: attributes that the algorithm must have, such as `{"deterministic"}`.
         exclude: attributes that it must not have.
         tf32: whether float32 products on a GPU may be rounded to TF32.
+        search: "fast" or "exhaustive" times the candidates for each problem that the tuning cache lacks.
 
     A backward pass runs under the options of its forward pass.
     """
@@ -78,7 +85,7 @@ def configure(**changes: Unpack[Changes]) -> None:
 
 
 def _merge(overrides: _Overrides, changes: Mapping[str, Any]) -> _Overrides:
-    checked = {name: _check(name, value, name) for name, value in changes.items()}
+    checked = {name: check(name, value, name) for name, value in changes.items()}
     return tuple((dict(overrides) | checked).items())
 
 
@@ -94,12 +101,12 @@ def _resolve(configured: _Overrides, scoped: _Overrides) -> Options:
 def _from_environment() -> dict[str, Any]:
     texts = {name: text for name in Options._fields if (text := environment.variable(name))}
     return {
-        name: _check(name, notation.read_value("".join(text.lower().split())), f"TAPWISE_{name.upper()}")
+        name: check(name, notation.read_value("".join(text.lower().split())), f"TAPWISE_{name.upper()}")
         for name, text in texts.items()
     }
 
 
-def _check(name: str, value: Any, label: str) -> Any:
+def check(name: str, value: Any, label: str) -> Any:
     arguments.one_of("an option", name, Options._fields)
     return Options._field_defaults[name] if value is None else _CHECKS[name](label, value)
 
@@ -121,4 +128,5 @@ _CHECKS: dict[str, Callable[[str, Any], Any]] = {
     "require": _attributes,
     "exclude": _attributes,
     "tf32": _flag,
+    "search": lambda label, value: arguments.one_of(label, value, EFFORTS),
 }

@@ -3,7 +3,7 @@
 import itertools
 from collections.abc import Mapping
 
-from tapwise.arrays.kind import Allocator, Array, Kind, Switches
+from tapwise.arrays.kind import Array, Kind, Switches
 from tapwise.arrays.overlap import byte_range, overlap
 from tapwise.backends.algorithm import VENDOR
 from tapwise.engine.chooser import Solution
@@ -27,9 +27,7 @@ class Binding:
         self._kind, self._elementwise = kind, problem.elementwise
         dtype, slots = opaque_type(specs, example), {name: slot for slot, name in enumerate(specs)}
         new = {
-            slots[name]: _always(kind.placeholder(spec))
-            if VENDOR in solution.attributes
-            else kind.allocator(spec, dtype)
+            slots[name]: kind.result_allocator(spec, VENDOR in solution.attributes, dtype)
             for name, spec in specs.items()
             if name not in example
         }
@@ -78,10 +76,6 @@ class Binding:
                 operands[earlier] = _duplicate(kind, operands[earlier], specs[earlier])
         for index, label in self._written:
             kind.claim(label, operands[index])
-
-
-def _always(array: Array) -> Allocator:
-    return lambda: array
 
 
 def _duplicate(kind: Kind, array: Array, spec: Spec) -> Array:

@@ -9,7 +9,7 @@ from typing import TYPE_CHECKING, Any, NamedTuple
 from tapwise.arrays.kind import Array, Switches
 from tapwise.backends import catalogue
 from tapwise.backends.algorithm import DETERMINISTIC, Target
-from tapwise.engine import chooser
+from tapwise.engine import chooser, selection
 from tapwise.engine.options import Options
 from tapwise.errors import ArgumentError, NoAlgorithmError
 from tapwise.problems import arguments, dtypes
@@ -85,7 +85,7 @@ def constraints(problem: Problem, options: Options, switches: Switches) -> tuple
 
 def solve(problem: Problem, options: Options, switches: Switches) -> chooser.Solution:
     try:
-        return chooser.choose(problem, *constraints(problem, options, switches))
+        return selection.select(problem, *constraints(problem, options, switches)).solution
     except NoAlgorithmError:
         if not switches.warn_only:
             raise

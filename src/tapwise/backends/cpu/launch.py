@@ -74,6 +74,10 @@ class Launch:
         else:
             team.run(self._function, job.buffer_info()[0], self.workers)
 
+    def compile(self) -> None:
+        """Does ahead of time what the first call would."""
+        self._prepare()
+
     @property
     def identity(self) -> str:
         """Equal for launches that share their machine code."""

@@ -85,6 +85,10 @@ class Launch:
             values[position] = offset + (base + -base % SCRATCH_ALIGNMENT if slot == WORKSPACE else base)
         run(*values)
 
+    def compile(self) -> None:
+        """Does ahead of time what the first call would."""
+        self._prepare()
+
     @property
     def variant(self) -> Variant:
         constants: list[tuple[Path, Any]] = []

@@ -8,8 +8,8 @@ import numpy as np
 
 import tapwise as tw
 from tapwise.arrays.kind import Array
+from tapwise.arrays.samples import Fill
 from tapwise.bench import peers
-from tapwise.bench.arrays import Fill
 from tapwise.bench.workload import FORWARD, Function, Peer, Unsupported, Workload
 from tapwise.bench.workloads.elementwise import pytorch_activation
 from tapwise.engine import options

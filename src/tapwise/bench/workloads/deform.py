@@ -7,8 +7,8 @@ import numpy as np
 
 import tapwise as tw
 from tapwise.arrays.kind import Array
+from tapwise.arrays.samples import Fill
 from tapwise.bench import peers
-from tapwise.bench.arrays import Fill
 from tapwise.bench.workload import Function, Peer, Unsupported, Workload
 from tapwise.problems.deform import DeformConv, DeformConvBackward
 
@@ -91,9 +91,6 @@ class Deform(Workload[DeformConv]):
             angle = 2 * np.pi * (sum(position) / _SMOOTH_PERIOD + axis / 4) + 0.01 * tap
             return Fill(0, pattern=(_SMOOTH_PIXELS * np.sin(angle)).astype(np.float32))
         return Fill(uniform=name == "mask")
-
-    def product_type(self, problem: DeformConv) -> str:
-        return problem.product
 
     def implied_inputs(self, backward: DeformConvBackward) -> dict[str, Any]:
         return {"w": backward.w or backward.dw or backward.x.dense(backward.sizes.w_shape), "bias": backward.dbias}

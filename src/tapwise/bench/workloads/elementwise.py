@@ -2,8 +2,8 @@
 
 import tapwise as tw
 from tapwise.arrays.kind import Array
+from tapwise.arrays.samples import Fill
 from tapwise.bench import peers
-from tapwise.bench.arrays import Fill
 from tapwise.bench.workload import FORWARD, Function, Peer, Workload
 from tapwise.problems.activation import Activation
 from tapwise.problems.elementwise import Activate, Binary

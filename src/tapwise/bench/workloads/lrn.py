@@ -4,8 +4,8 @@ from typing import Any
 
 import tapwise as tw
 from tapwise.arrays.kind import Array
+from tapwise.arrays.samples import Fill
 from tapwise.bench import peers
-from tapwise.bench.arrays import Fill
 from tapwise.bench.workload import Function, Peer, Unsupported, Workload
 from tapwise.problems.lrn import Lrn
 

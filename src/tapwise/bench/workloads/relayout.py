@@ -50,6 +50,3 @@ class Copies(Workload[Relayout]):
             return dst
 
         return copy
-
-    def tolerance(self, problem: Relayout) -> float:
-        return 0.0 if problem.moves_bits else super().tolerance(problem)

@@ -2,11 +2,9 @@
 
 import contextlib
 import hashlib
-import os
-import uuid
 from pathlib import Path
 
-from tapwise import environment
+from tapwise import environment, files
 
 _CHECKSUM_BYTES = hashlib.sha256().digest_size
 
@@ -23,18 +21,13 @@ def read(key: str) -> bytes | None:
 def write(key: str, code: bytes) -> None:
     """Readers see a whole entry or none. A folder that cannot be written costs only persistence."""
     path = _path(key)
-    draft = path.with_suffix(f".{uuid.uuid4().hex}.draft")
     with contextlib.suppress(OSError):
         path.parent.mkdir(parents=True, exist_ok=True)
-        try:
-            draft.write_bytes(_checksum(key, code) + code)
-            os.replace(draft, path)
-        finally:
-            draft.unlink(missing_ok=True)
+        files.replace(path, _checksum(key, code) + code)
 
 
 def _path(key: str) -> Path:
-    return environment.cache_dir() / "cpu" / f"{hashlib.sha256(key.encode()).hexdigest()[:32]}.kernel"
+    return environment.cache_dir() / "cpu" / f"{files.digest(key)}.kernel"
 
 
 def _checksum(key: str, code: bytes) -> bytes:

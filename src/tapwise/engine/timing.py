@@ -99,8 +99,9 @@ class Runner:
         with self.scope():
             return self.calls[0]()
 
-    def take_turn(self, clock: Clock) -> None:
-        clock.settle()
+    def take_turn(self, clock: Clock, settle: bool = True) -> None:
+        if settle:
+            clock.settle()
         with self.scope():
             if self._estimate == math.inf:
                 self._estimate = clock.time([next(self._rotation)])

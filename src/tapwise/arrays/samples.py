@@ -1,6 +1,7 @@
-"""Makes the arrays of a row, as PyTorch tensors or as NumPy arrays."""
+"""Makes arrays to time a problem on, as PyTorch tensors or as NumPy arrays, and compares results."""
 
 import importlib.util
+import math
 from abc import ABC, abstractmethod
 from typing import Any, NamedTuple
 
@@ -11,6 +12,9 @@ from tapwise.arrays.kind import Array
 from tapwise.problems import dtypes
 from tapwise.problems.problem import Problem
 from tapwise.problems.spec import Spec
+
+NO_MATCH = 1e30  # the error of a NaN or a wrong shape; finite, as JSON has no infinity
+_SLICE = 1 << 22  # elements that are compared at a time, in float64
 
 
 class Fill(NamedTuple):
@@ -38,6 +42,30 @@ class Library(ABC):
             self._view(values, spec, start)[...] += self._upload(fill.pattern, spec.device)
         return self._view(values > 64 if spec.dtype == "bool" else self.cast(values, spec.dtype), spec, start)
 
+    def filled(self, spec: Spec, value: float) -> Array:
+        """Like `random`, with `value` everywhere. A type that is no float gets random values."""
+        if spec.dtype not in dtypes.FLOATS:
+            return self.random(spec, Fill(), seed=1000)
+        low, high = spec.extent
+        start = -low + (not spec.aligned)
+        return self._view(self._full(start + high, spec, value), spec, start)
+
+    def error(self, actual: Array, exact: Array, is_rounded: bool) -> float:
+        """‖actual − exact‖ / ‖exact‖ over where `exact` is finite, or without rounding the share that differs."""
+        if tuple(actual.shape) != tuple(exact.shape):
+            return NO_MATCH
+        if not is_rounded:
+            return int((actual != exact).sum()) / math.prod(exact.shape)
+        actual, exact = actual.reshape(-1), exact.reshape(-1)
+        distance = norm = 0.0
+        for start in range(0, len(exact), _SLICE):
+            ours, theirs = (self.cast(values[start : start + _SLICE], "float64") for values in (actual, exact))
+            if not math.isfinite(theirs.sum()):
+                finite = abs(theirs) < math.inf
+                ours, theirs = ours[finite], theirs[finite]
+            distance, norm = distance + float(((ours - theirs) ** 2).sum()), norm + float((theirs**2).sum())
+        return math.sqrt(distance / (norm or 1)) if distance < NO_MATCH**2 else NO_MATCH
+
     @abstractmethod
     def cast(self, array: Array, dtype: str) -> Array:
         """The array in another type, in the same memory order."""
@@ -48,6 +76,9 @@ class Library(ABC):
 
     @abstractmethod
     def _noise(self, count: int, spec: Spec, uniform: bool, seed: int) -> Array: ...
+
+    @abstractmethod
+    def _full(self, count: int, spec: Spec, value: float) -> Array: ...
 
     @abstractmethod
     def _view(self, storage: Array, spec: Spec, start: int) -> Array: ...
@@ -69,6 +100,9 @@ class Numpy(Library):
         generator = np.random.default_rng(seed)
         dtype: Any = dtypes.accumulator(spec.dtype)
         return (generator.random if uniform else generator.standard_normal)(count, dtype=dtype)
+
+    def _full(self, count: int, spec: Spec, value: float) -> Array:
+        return np.full(count, value, spec.dtype)
 
     def _view(self, storage: Array, spec: Spec, start: int) -> Array:
         strides = [stride * storage.itemsize for stride in spec.strides]
@@ -100,6 +134,9 @@ class Torch(Library):
         generator = torch.Generator(spec.device).manual_seed(seed)
         dtype = getattr(torch, dtypes.accumulator(spec.dtype))
         return (torch.rand if uniform else torch.randn)(count, generator=generator, dtype=dtype, device=spec.device)
+
+    def _full(self, count: int, spec: Spec, value: float) -> Array:
+        return self._torch.full((count,), value, dtype=getattr(self._torch, spec.dtype), device=spec.device)
 
     def _view(self, storage: Array, spec: Spec, start: int) -> Array:
         return storage.as_strided(spec.shape, spec.strides, start).detach()
