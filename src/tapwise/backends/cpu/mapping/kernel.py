@@ -96,7 +96,7 @@ def _map_tiles(task, worker, a, b, y, outlet, formula, blend, stream, FORMAT):
         elif blend is None and outlet.streams:
             next_tile = tiles.locate(tile + 1, a.tiling, a.start, y.start)[0]
             stream_out(results, target, outlet, rows, length * FORMAT.SHAPE.WORD, next_tile, 0)
-    if outlet.streams:
+    if outlet.bypasses:
         simd.fence()
 
 

@@ -10,7 +10,7 @@ import numpy as np
 
 from tapwise.backends.cpu.relayout import tiles
 from tapwise.backends.cpu.relayout.blocks import Block
-from tapwise.backends.cpu.relayout.outlet import Outlet, buffer_places, is_large, outlet_of
+from tapwise.backends.cpu.relayout.outlet import Outlet, buffer_places, bypasses_caches, outlet_of
 from tapwise.backends.cpu.storage import Table, spread_pitch
 from tapwise.backends.schedule import Schedule, View
 from tapwise.problems.elementwise import Elementwise
@@ -69,9 +69,9 @@ def lay_out(problem: Elementwise, schedule: Schedule, block: Block, lanes: int) 
     guide = next((name for name, access in accesses.items() if access >= TRANSPOSED), output)
 
     # The reader of an elementwise result usually follows at once, so it must be twice as large as a copy's.
-    large = problem.blend == OVERWRITE and is_large(problem.operands[output].nbytes // 2, schedule.target)
+    large = problem.blend == OVERWRITE and bypasses_caches(problem.operands[output].nbytes // 2, schedule.target)
     run_bytes, fetched = sides[output][0].longest * word, next(iter(sides.values()))
-    outlet = outlet_of(sides[output][1], (run_bytes, run_bytes), fetched, large and accesses[output] == DIRECT)
+    outlet = outlet_of(sides[output][1], (run_bytes, run_bytes), fetched, large and accesses[output] == DIRECT, True)
 
     def operand(name: str) -> Operand:
         (run, rows, _), access = sides[name], accesses[name]

@@ -1,8 +1,8 @@
 """The way out for a tile that is put together in a buffer, to be converted or streamed from there.
 
-A plain store to memory that is not cached reads its line first. Streaming whole lines spares that, and asking for one
-line of the next tile's source with each keeps reads and writes going together. A transpose from main memory takes
-under half the time.
+Long stretches leave one after another, and one line of the next tile's source is fetched with each line, so reads and
+writes go on together. The largest results bypass the caches, which spares reading each line before it is written.
+A transpose from main memory takes under half the time.
 """
 
 from collections.abc import Sequence
@@ -17,9 +17,12 @@ from tapwise.backends.cpu.relayout import tiles
 from tapwise.backends.cpu.storage import CACHE_LINE, Table, entries, spread_pitch
 
 BUFFER_BYTES = 192 << 10  # a tile may be half as long again as wanted on each side, and has padding
-#: A smaller result may fit in the level-3 cache beside its source, where its reader would rather find it.
-LEAST_STREAMED, LEAST_STREAMED_PER_THREAD = 8 << 20, 2 << 20
+#: For each thread, and for at least four: a smaller result may fit in level 2 beside its source.
+LEAST_STREAMED = 512 << 10
+#: Likewise in level 3, where its reader would rather find it.
+LEAST_BYPASSING = 2 << 20
 SHORTEST_STRETCH = 4 * CACHE_LINE  # the lines at its ends may be partial, and then cannot be streamed
+PAGE_BYTES = 4096
 
 
 class Outlet(NamedTuple):
@@ -29,6 +32,7 @@ class Outlet(NamedTuple):
     sources: Table  # each stretch's offset in the buffer
     targets: Table  # and in the destination
     streams: bool
+    bypasses: bool
     lines: Table  # the offsets in the source of a tile's cache lines, if it streams
     line_count: int
 
@@ -43,11 +47,17 @@ def buffer_places(offsets: NDArray[Any], piece_bytes: int, buffer_bytes: int = B
     return Table(offsets)
 
 
-def is_large(nbytes: int, target: Target) -> bool:
-    return nbytes >= max(LEAST_STREAMED, LEAST_STREAMED_PER_THREAD * target.workers)
+def is_streamed(nbytes: int, target: Target) -> bool:
+    return nbytes >= LEAST_STREAMED * max(4, target.workers)
 
 
-def outlet_of(side: tiles.Side, piece_bytes: tuple[int, int], sides: Sequence[tiles.Side], large: bool) -> Outlet:
+def bypasses_caches(nbytes: int, target: Target) -> bool:
+    return nbytes >= LEAST_BYPASSING * max(4, target.workers)
+
+
+def outlet_of(
+    side: tiles.Side, piece_bytes: tuple[int, int], sides: Sequence[tiles.Side], streams: bool, bypasses: bool
+) -> Outlet:
     """For pieces along `side`, one of `sides`, with these lengths in the buffer and in the destination."""
     group = 1
     for axis in side.axes:
@@ -56,9 +66,9 @@ def outlet_of(side: tiles.Side, piece_bytes: tuple[int, int], sides: Sequence[ti
         group *= axis.size
     targets = side.offsets("dst").values[::group]
     sources = np.arange(len(targets)) * spread_pitch(group * piece_bytes[0])
-    streams = large and group * piece_bytes[1] >= SHORTEST_STRETCH
+    streams = streams and group * piece_bytes[1] >= SHORTEST_STRETCH
     lines = _source_lines(sides) if streams else []
-    return Outlet(group, Table(sources), Table(targets), streams, Table(lines), len(lines))
+    return Outlet(group, Table(sources), Table(targets), streams, streams and bypasses, Table(lines), len(lines))
 
 
 def _source_lines(sides: Sequence[tiles.Side]) -> Sequence[int]:
@@ -89,13 +99,19 @@ def stream_out(buffer, dst, outlet, pieces, piece_bytes, next_tile, fetched):
     for stretch in range(count):
         source, target = buffer + sources[stretch], dst + targets[stretch]
         first, stop = _whole_lines(target, length)
+        later = dst + targets[simd.minimum(stretch + 2, count - 1)] if length < PAGE_BYTES else target + PAGE_BYTES // 2
         if first > 0:
             simd.prefetch(target, 0)
         if stop < length:
             simd.prefetch(target, stop)
         for at in range(first, stop, CACHE_LINE):
             fetched = _fetch(next_tile, lines, fetched, outlet.line_count)
-            simd.stream(target, at, simd.load(source, at, CACHE_LINE))
+            line = simd.load(source, at, CACHE_LINE)
+            if outlet.bypasses:
+                simd.stream(target, at, line)
+            else:
+                simd.prefetch(later, at)
+                simd.store(target, at, line)
     for stretch in range(count):  # by now the partial lines have arrived
         source, target = buffer + sources[stretch], dst + targets[stretch]
         first, stop = _whole_lines(target, length)

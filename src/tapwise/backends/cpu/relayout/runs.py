@@ -9,7 +9,7 @@ from tapwise.backends.cpu.isa import isa_of
 from tapwise.backends.cpu.launch import Constant, launch
 from tapwise.backends.cpu.relayout import tiles, transpose
 from tapwise.backends.cpu.relayout.moves import conversion_of, move_runs, repetition_of, widest_move
-from tapwise.backends.cpu.relayout.outlet import BUFFER_BYTES, is_large, outlet_of, stream_out
+from tapwise.backends.cpu.relayout.outlet import BUFFER_BYTES, bypasses_caches, is_streamed, outlet_of, stream_out
 from tapwise.backends.cpu.storage import CACHE_LINE, Table, entries, stack_bytes
 from tapwise.backends.schedule import Schedule
 from tapwise.problems.relayout import Axis, Relayout
@@ -41,7 +41,7 @@ def _copy_tiles(task, worker, src, dst, tiling, offsets, outlet, conversion, LAN
             move_runs(source, src_rows, outbox if outlet.streams else target, dst_rows, rows, length, conversion, LANES)
             if conversion is None and outlet.streams:
                 fetched = stream_out(outbox, target, outlet, rows, length, next_tile, fetched)
-    if outlet.streams:
+    if outlet.bypasses:
         simd.fence()
 
 
@@ -92,8 +92,8 @@ def _schedule_tiles(problem: Relayout, schedule: Schedule) -> None:
     _, rows, columns = sides
     tiling = tiles.lay_tiles(sides, schedule.target, guide)
     run_bytes = run.longest * along.dst
-    large = problem.moves_bits and not repetition and is_large(problem.dst.nbytes, schedule.target)
-    outlet = outlet_of(rows, (run_bytes, run_bytes), sides, large)
+    large = problem.moves_bits and not repetition and is_streamed(problem.dst.nbytes, schedule.target)
+    outlet = outlet_of(rows, (run_bytes, run_bytes), sides, large, bypasses_caches(problem.dst.nbytes, schedule.target))
     dst_rows = outlet.places(rows.longest, run_bytes) if outlet.streams else rows.offsets("dst")
     launch(
         schedule,

@@ -30,7 +30,8 @@ from tapwise.backends.cpu.relayout.moves import (
 from tapwise.backends.cpu.relayout.outlet import (
     BUFFER_BYTES,
     buffer_places,
-    is_large,
+    bypasses_caches,
+    is_streamed,
     outlet_of,
     stream_out,
     stretches_of,
@@ -125,7 +126,7 @@ def _transpose(task, worker, src, dst, tiling, offsets, buffers_rows, outlet, co
                 move_runs(outbox, held, target, places, count, length, conversion, LANES)
             elif outlet.streams:
                 fetched = stream_out(outbox, target, outlet, columns, rows * SHAPE.WORD, next_tile, fetched)
-    if outlet.streams:
+    if outlet.bypasses:
         simd.fence()
 
 
@@ -204,7 +205,7 @@ class Transpose(Solver[Relayout, None]):
 
     def schedule(self, problem: Relayout, config: None, schedule: Schedule) -> None:
         arrangement = _arrange(problem, schedule.target)
-        large = problem.moves_bits and is_large(problem.dst.nbytes, schedule.target)
+        large = problem.moves_bits and is_streamed(problem.dst.nbytes, schedule.target)
         block = arrangement.block
         buffers_rows = problem.moves_bits and _rows_collide(arrangement)
         largest = BUFFERED_TILE if buffers_rows or large else DIRECT_TILE if problem.moves_bits else SMALL_TILE
@@ -213,7 +214,8 @@ class Transpose(Solver[Relayout, None]):
         tiling = tiles.lay_tiles(sides, schedule.target)
 
         column_bytes, dst_word = rows.longest * block.word, block.word * problem.dst.itemsize // problem.src.itemsize
-        outlet = outlet_of(columns, (column_bytes, rows.longest * dst_word), sides, large)
+        bypasses = bypasses_caches(problem.dst.nbytes, schedule.target)
+        outlet = outlet_of(columns, (column_bytes, rows.longest * dst_word), sides, large, bypasses)
         is_direct = problem.moves_bits and not outlet.streams
         column_offsets = columns.offsets("dst") if is_direct else outlet.places(columns.longest, column_bytes)
         row_bytes = columns.longest * block.word
