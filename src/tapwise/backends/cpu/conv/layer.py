@@ -47,6 +47,12 @@ class Layer:
         return dtypes.ITEMSIZE[self.dtype]
 
     @property
+    def has_adjacent_channels(self) -> bool:
+        """Whether any image is channels last."""
+        images = (spec for name, spec in self.problem.operands.items() if name in self.problem.images)
+        return any(spec.strides[1] == 1 and spec.shape[1] > 1 for spec in images)
+
+    @property
     def work(self) -> int:
         sizes = self.sizes
         elements = sum(map(math.prod, (sizes.x_shape, sizes.w_shape, sizes.y_shape)))
@@ -73,6 +79,11 @@ class Layer:
         wanted = 1 if workers == 1 else -(-TASKS_PER_THREAD * workers // shares)
         most = min(boxes, max(-(-workers // shares), min(affordable, wanted)))
         return min(range(most, most // 2, -1), key=lambda parts: -(-parts * shares // workers) * -(-boxes // parts))
+
+
+def even_part(size: int, most: int) -> int:
+    """The length of the fewest, nearly equal parts that are no longer than `most`."""
+    return -(-size // -(-size // most))
 
 
 def rounds(tasks: int, workers: int) -> float:

@@ -1,7 +1,7 @@
 """Fetches the next block's operands while a product runs.
 
 Staging alone leaves the arithmetic units idle, and the product alone the memory. So a kernel lists the cache lines that
-it will stage next, and each step of its product prefetches one of them.
+it will stage next, and its product prefetches a few of them at a time.
 """
 
 from typing import Any, NamedTuple
@@ -11,9 +11,7 @@ from tapwise.backends.cpu.conv.images import at
 from tapwise.backends.cpu.storage import CACHE_LINE
 
 MOST_LINES = 4096  # a quarter of a MiB: more would push the current block out of a level-2 cache
-TABLE_WORDS = MOST_LINES + 1
 _GAP = 16  # elements
-_FRACTION = 16  # bits of a cursor
 
 
 class Lookahead(NamedTuple):
@@ -59,11 +57,7 @@ def share_of(lookahead, first, stop, total):
 
 
 @simd.routine
-def pace(lookahead, steps):
-    """A cursor, and what each step adds to it so that the lines are spread evenly."""
-    return lookahead.first << _FRACTION, ((lookahead.stop - lookahead.first) << _FRACTION) // steps
-
-
-@simd.routine
-def fetch(lookahead, cursor):
-    simd.prefetch(simd.pointer_to(lookahead.lines[cursor >> _FRACTION], lookahead.lines), 0)
+def fetch(lookahead, done, count):
+    """Prefetches up to `count` lines, after the first `done`."""
+    for index in range(lookahead.first + done, simd.minimum(lookahead.first + done + count, lookahead.stop)):
+        simd.prefetch(simd.pointer_to(lookahead.lines[index], lookahead.lines), 0)

@@ -1,6 +1,7 @@
 """Direct convolution with output channels in the lanes, for layers that have enough of them to fill vectors."""
 
 import math
+from typing import TypeVar
 
 from tapwise.backends.algorithm import DETERMINISTIC, REPRODUCIBLE, Declined, Solver, Target
 from tapwise.backends.conv import AsForward
@@ -11,14 +12,33 @@ from tapwise.backends.cpu.conv.epilogue import add_bias_gradient
 from tapwise.backends.schedule import Schedule, View
 from tapwise.problems.conv import Conv, ConvBackwardData, ConvBackwardFilter, ConvPass
 
-LEAST_FILL = 0.7  # of the lanes
+PassT = TypeVar("PassT", bound=ConvPass)
+
+LEAST_FILL, GOOD_FILL = 0.6, 0.8  # of the lanes
 MOST_SPAN = 16  # positions under a window for each of its taps
 
 
-class Forward(Solver[Conv, None]):
-    def configs(self, problem: Conv, target: Target) -> list[None]:
-        return _configs(problem, target)
+class _Blocked(Solver[PassT, None]):
+    def configs(self, problem: PassT, target: Target) -> list[None]:
+        layer = BlockedLayer.of(problem, target)
+        window, outputs = layer.sizes.window, layer.sizes.group_outputs
+        if layer.fill < LEAST_FILL:
+            raise Declined(f"a group's {outputs} channels would leave too much of vectors of {layer.lanes} idle")
+        if math.prod(window.spans) > min(MOST_SPAN * window.taps, BUFFER_BYTES // layer.isa.vector_bytes):
+            raise Declined(f"it copies all {math.prod(window.spans)} positions under a window, which is too many")
+        return [None]
 
+    def favours(self, problem: PassT, config: None, target: Target) -> bool:
+        """`direct` is faster if rows fill its vectors, and channels either fill only one here or leave many idle."""
+        layer = BlockedLayer.of(problem, target)
+        sizes = layer.sizes
+        is_narrow = sizes.group_outputs <= layer.lanes or layer.fill < GOOD_FILL
+        # In a channels-last array `direct` must turn both operands, which only a large kernel pays for.
+        is_cheap = not layer.has_adjacent_channels or sizes.window.taps > layer.lanes
+        return not (is_narrow and is_cheap and sizes.window.output[2] >= layer.lanes)
+
+
+class Forward(_Blocked[Conv]):
     def attributes(self, problem: Conv, config: None) -> frozenset[str]:
         return REPRODUCIBLE
 
@@ -37,10 +57,7 @@ class BackwardData(AsForward):
         return schedule.staged_input(w, problem.dtype, (*range(2, w.spec.ndim), 0, 1))
 
 
-class BackwardFilter(Solver[ConvBackwardFilter, None]):
-    def configs(self, problem: ConvBackwardFilter, target: Target) -> list[None]:
-        return _configs(problem, target)
-
+class BackwardFilter(_Blocked[ConvBackwardFilter]):
     def attributes(self, problem: ConvBackwardFilter, config: None) -> frozenset[str]:
         return frozenset({DETERMINISTIC})
 
@@ -48,13 +65,3 @@ class BackwardFilter(Solver[ConvBackwardFilter, None]):
         with schedule.scope():
             add_filter(schedule, problem)
         add_bias_gradient(schedule, problem)
-
-
-def _configs(problem: ConvPass, target: Target) -> list[None]:
-    layer = BlockedLayer.of(problem, target)
-    window, outputs = layer.sizes.window, layer.sizes.group_outputs
-    if outputs < LEAST_FILL * layer.vectors_of(outputs) * layer.lanes:
-        raise Declined(f"a group's {outputs} channels would leave too much of vectors of {layer.lanes} idle")
-    if math.prod(window.spans) > min(MOST_SPAN * window.taps, BUFFER_BYTES // layer.isa.vector_bytes):
-        raise Declined(f"it copies all {math.prod(window.spans)} positions under a window, which is too many")
-    return [None]

@@ -5,11 +5,14 @@ import math
 from collections.abc import Callable, Iterator
 from typing import NamedTuple
 
-from tapwise.backends.cpu.conv.layer import Grid, Layer, Shape, rounds
+from tapwise.backends.cpu.conv.layer import Grid, Layer, Shape, even_part, rounds
 from tapwise.backends.cpu.product import DEPTH
 from tapwise.backends.cpu.storage import CACHE_LINE
+from tapwise.backends.schedule import View
+from tapwise.problems.spec import Spec, dense_strides
 
 BUFFER_BYTES = 384 << 10  # of a thread's buffers together: most of the smallest level-2 cache in use
+_MOST_POSITIONS = 2048  # in a box of several samples
 
 # Cycles, where a product of vectors takes a half.
 _MOVE = 8  # staging a vector
@@ -46,10 +49,15 @@ class BlockedLayer(Layer):
         """Across the widest register tile."""
         return self.isa.registers // 8
 
-    @property
+    @functools.cached_property
     def whole(self) -> Block:
         sizes = self.sizes
         return Block._make((sizes.batch, *sizes.window.output, sizes.group_inputs, sizes.group_outputs))
+
+    @property
+    def fill(self) -> float:
+        """The share of the lanes that hold an output channel."""
+        return self.sizes.group_outputs / (self.vectors_of(self.sizes.group_outputs) * self.lanes)
 
     def vectors_of(self, channels: int) -> int:
         return -(-channels // self.lanes)
@@ -65,22 +73,46 @@ class BlockedLayer(Layer):
         axes = zip(block.box[1:], self.strides, self.sizes.window.spans, strict=True)
         return block.samples, *((size - 1) * stride + span for size, stride, span in axes)
 
-    def patch_column(self, block: Block) -> int:
-        """The stride of a patch's positions. An odd number of cache lines spreads them over the sets of a cache."""
-        length, line = self.vectors_of(block.inputs) * self.lanes, CACHE_LINE // self.itemsize
-        return length + line * (length % (4 * line) == 0)
+    def patch_strides(self, block: Block) -> tuple[int, ...]:
+        """Those of its samples, planes, rows, columns and channels."""
+        (_, planes, rows, columns), line = self.patch_shape(block), CACHE_LINE // self.itemsize
+        if self.keeps_rows and self._x.strides[1] != 1:
+            run = (self.vectors_of(columns) + 1) * self.lanes  # a row's last vector may reach beyond it
+            return *dense_strides((1, planes, rows, block.inputs * run))[:3], 1, run
+        if self.keeps_rows:
+            run = (self.vectors_of(columns * block.inputs) + 1) * self.lanes
+            return *dense_strides((1, planes, rows, run))[:3], block.inputs, 1
+        column = self.vectors_of(block.inputs) * self.lanes
+        column += line * (column % (4 * line) == 0)  # an odd number of lines spreads over the sets of a cache
+        return dense_strides((1, planes, rows, columns, column))
 
     def patch_size(self, block: Block) -> int:
-        return math.prod(self.patch_shape(block)) * self.patch_column(block)
+        return block.samples * self.patch_strides(block)[0]
 
-    @property
+    @functools.cached_property
+    def keeps_rows(self) -> bool:
+        """Whether a patch has x's rows as they are in memory, since the channels would fill little of a vector."""
+        inputs, (_, channel, _, _, column) = self.sizes.group_inputs, self._x.strides
+        is_run = (column * self.skips[2], channel) == (inputs, 1) or (column == 1 and channel != 1)
+        return is_run and 2 * inputs <= self.lanes and inputs <= self._most_inputs
+
+    @functools.cached_property
+    def _x(self) -> Spec:
+        return self.x_view(View(0, 0, self.problem.operands["x"])).spec
+
+    @functools.cached_property
+    def _most_inputs(self) -> int:
+        """In a panel of weights."""
+        return max(1, BUFFER_BYTES * 2 // 3 // (self.sizes.window.taps * self.panel_vectors * self.isa.vector_bytes))
+
+    @functools.cached_property
     def skips(self) -> Shape:
-        """A patch takes only every so-manyth plane and row of x, where the kernel reads no others."""
+        """A patch leaves out the positions that a kernel of one tap skips, unless they are adjacent in memory."""
         window = self.sizes.window
-        axes = zip(window.kernel[:2], window.stride, window.before, strict=False)
-        return *(stride if (taps, before) == (1, 0) else 1 for taps, stride, before in axes), 1
+        axes = zip(window.kernel, window.before, window.stride, self._x.strides[2:], strict=True)
+        return tuple(stride if (taps, before) == (1, 0) and step != 1 else 1 for taps, before, stride, step in axes)
 
-    @property
+    @functools.cached_property
     def strides(self) -> Shape:
         """The window's, within a patch."""
         return tuple(stride // skip for stride, skip in zip(self.sizes.window.stride, self.skips, strict=True))
@@ -92,15 +124,15 @@ class BlockedLayer(Layer):
 
     def forward_block(self, workers: int) -> Block:
         """The order of each sum depends only on the chunk of inputs, and that only on the shape of the weights."""
-        taps, chunk = self.sizes.window.taps, max(1, DEPTH // self.sizes.window.taps)
-        chunk = min(self.sizes.group_inputs, chunk - chunk % self.lanes or chunk)
+        taps = self.sizes.window.taps
+        chunk = min(self.sizes.group_inputs, self._most_inputs, max(1, DEPTH // taps // self.lanes) * self.lanes)
 
         @functools.cache
         def cost(block: Block) -> _Cost:
             positions, counts = math.prod(block.box), self.counts(block)
             return self._cost(block, math.prod(counts.box) * counts.outputs, depth=chunk * taps, rows=positions)
 
-        return self._shrunk(self.whole._replace(inputs=chunk), cost, workers, fixed="inputs")
+        return self._shrunk(self._largest._replace(inputs=chunk), cost, workers, fixed="inputs")
 
     def filter_block(self, workers: int) -> Block:
         @functools.cache
@@ -108,14 +140,20 @@ class BlockedLayer(Layer):
             weights = block.inputs * self.sizes.window.taps
             return self._cost(block, math.prod(self.counts(block)), depth=math.prod(block.box), rows=weights)
 
-        return self._shrunk(self.whole, cost, workers)
+        return self._shrunk(self._largest, cost, workers)
+
+    @property
+    def _largest(self) -> Block:
+        most, batch = max(1, _MOST_POSITIONS // self.sizes.pixels), self.sizes.batch
+        return self.whole._replace(samples=even_part(batch, most))
 
     def _cost(self, block: Block, count: int, depth: int, rows: int) -> _Cost:
         """Of `count` blocks in each group, whose panels have `depth` rows and whose sums have `rows`."""
-        (*outer, columns), vectors = self.patch_shape(block), self.vectors_of(block.outputs)
-        cycles = _BLOCK + math.prod(outer) * (_LINE + columns * _MOVE) * self.vectors_of(block.inputs)
+        patch, vectors = self.patch_size(block), self.vectors_of(block.outputs)
+        lines = math.prod(self.patch_shape(block)[:3]) * self.vectors_of(block.inputs)
+        cycles = _BLOCK + lines * _LINE + patch // self.lanes * _MOVE
         cycles += vectors * (depth * ((rows + _RAGGED) // 2 + _MOVE) + rows * _VISIT)
-        numbers = self.patch_size(block) + (depth * min(vectors, self.panel_vectors) + rows * vectors) * self.lanes
+        numbers = patch + (depth * min(vectors, self.panel_vectors) + rows * vectors) * self.lanes
         return _Cost(count * self.sizes.groups, cycles, numbers * self.itemsize)
 
     def _shrunk(self, block: Block, cost: Callable[[Block], _Cost], workers: int, fixed: str = "") -> Block:
@@ -139,5 +177,4 @@ class BlockedLayer(Layer):
         units = 1, 1, 1, 1, self.lanes, self.panel_vectors * self.lanes
         for name, length, total, unit in zip(Block._fields, block, self.whole, units, strict=True):
             if name != fixed and length > unit:
-                whole, wanted = -(-total // unit), -(-length // unit) * 2 // 3
-                yield block._replace(**{name: -(-whole // -(-whole // wanted)) * unit})
+                yield block._replace(**{name: even_part(-(-total // unit), -(-length // unit) * 2 // 3) * unit})

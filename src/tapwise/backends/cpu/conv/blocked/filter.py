@@ -54,7 +54,7 @@ def add_filter(schedule: Schedule, problem: ConvBackwardFilter) -> None:
 
 @simd.routine
 def _filter(task, worker, patches, dy, blocks, epilogue, partials, layout, scratch, tiles, boxes):
-    LANES, (buffer, panel, positions, targets, lines) = tiles.wide.LANES, own_buffers(scratch, worker)
+    LANES, (buffer, panel, positions, targets, lines) = tiles.LANES, own_buffers(scratch, worker)
     shares, parts, size, pitch = layout
     first, stop = boxes * (task // shares) // parts, boxes * (task // shares + 1) // parts
     sums, chunks = partials + (task if parts > 1 else worker) * size, blocks.counts.inputs

@@ -26,7 +26,8 @@ def add_forward(schedule: Schedule, problem: Conv) -> None:
     layer = BlockedLayer.of(problem, schedule.target)
     sizes, block = layer.sizes, layer.forward_block(schedule.target.workers)
     is_real, is_padded = problem.dtype == layer.dtype, max(*sizes.window.before, *sizes.window.after) > 0
-    patches = Patches.of(layer, block, schedule["x"], in_place=is_real and problem.x.strides[1] == 1 and not is_padded)
+    is_near = problem.x.strides[1] == 1 or layer.keeps_rows  # the inputs of a sum lie in few cache lines
+    patches = Patches.of(layer, block, schedule["x"], in_place=is_real and is_near and not is_padded)
     (blocks, w), epilogue = Blocks.of(layer, block, patches, schedule["w"]), layer.epilogue(schedule, problem)
     in_place = is_real and epilogue.is_plain and problem.y.strides[1] == 1 and sizes.group_outputs % layer.lanes == 0
 
@@ -51,7 +52,7 @@ def add_forward(schedule: Schedule, problem: Conv) -> None:
 
 @simd.routine
 def _forward(task, worker, blocks, patches, w, epilogue, in_place, strips, sums, layout, scratch, tiles):
-    LANES, (buffer, panel, positions, targets, lines) = tiles.wide.LANES, own_buffers(scratch, worker)
+    LANES, (buffer, panel, positions, targets, lines) = tiles.LANES, own_buffers(scratch, worker)
     site, chunks = locate(blocks, patches, task // strips, task % strips, task * 0), blocks.counts.inputs
     y = site.y
     place = packed(sums + worker * layout[0], y.size, layout[1], LANES + 0)

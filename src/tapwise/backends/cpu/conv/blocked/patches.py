@@ -1,4 +1,4 @@
-"""A patch is the part of x that a block reads: channels last, and padded with zeros. This finds blocks and patches."""
+"""A patch is the part of x that a block reads: padded with zeros, and as a rule channels last."""
 
 import itertools
 import math
@@ -8,14 +8,13 @@ import numpy as np
 
 from tapwise.backends.cpu import simd
 from tapwise.backends.cpu.conv.blocked.division import Block, BlockedLayer
-from tapwise.backends.cpu.conv.images import Image
+from tapwise.backends.cpu.conv.images import Image, at
 from tapwise.backends.cpu.conv.layer import Grid, Shape, corner_of
-from tapwise.backends.cpu.conv.lookahead import TABLE_WORDS
+from tapwise.backends.cpu.conv.lookahead import MOST_LINES
 from tapwise.backends.cpu.conv.staging import ChannelMap, Place, Region, in_array, stage
 from tapwise.backends.cpu.storage import CACHE_LINE, Table, entries
 from tapwise.backends.schedule import Schedule, View
 from tapwise.problems import dtypes
-from tapwise.problems.spec import dense_strides
 
 
 class Patches(NamedTuple):
@@ -23,7 +22,8 @@ class Patches(NamedTuple):
 
     x: Image
     in_place: bool  # x needs no padding, and is laid out as a patch already
-    strides: Shape  # of a patch
+    keeps_rows: bool
+    strides: tuple[int, ...]  # of a patch, its channels' last
     steps: Shape  # between the first taps of neighbouring outputs
     image: Shape
     stride: Shape
@@ -35,11 +35,11 @@ class Patches(NamedTuple):
         x, window, stride = layer.x_view(x), layer.sizes.window, (1, *layer.strides)
         for axis, (size, skip) in enumerate(zip(window.image, layer.skips, strict=True), start=2):
             x = x.take(axis, range(0, size, skip))
-        image, strides = ((values[0], *values[2:]) for values in (x.spec.shape, x.spec.strides))
-        if not in_place:
-            strides = dense_strides((*layer.patch_shape(block), layer.patch_column(block)))[:4]
-        steps = tuple(a * b for a, b in zip(strides, stride, strict=True))
-        return cls(Image.of(x), in_place, strides, steps, image, stride, (0, *window.before), (1, *window.spans))
+        image = x.spec.shape[0], *x.spec.shape[2:]
+        strides = x.spec.permute(0, 2, 3, 4, 1).strides if in_place else layer.patch_strides(block)
+        steps = tuple(a * b for a, b in zip(strides[:4], stride, strict=True))
+        sliding = image, stride, (0, *window.before), (1, *window.spans)
+        return cls(Image.of(x), in_place, layer.keeps_rows, strides, steps, *sliding)
 
 
 class Blocks(NamedTuple):
@@ -58,14 +58,14 @@ class Blocks(NamedTuple):
     def of(cls, layer: BlockedLayer, block: Block, patches: Patches, w: View) -> tuple[Self, View]:
         """Also returns `w` or `dw` as that image."""
         w, window = layer.w_view(w), layer.sizes.window
-        taps = np.tensordot(np.multiply(window.dilation, patches.strides[1:]), np.indices(window.kernel), 1)
+        taps = np.tensordot(np.multiply(window.dilation, patches.strides[1:4]), np.indices(window.kernel), 1)
         for axis, size in enumerate(window.kernel):
             if w.spec.strides[2 + axis] < 0:
                 w, taps = w.take(2 + axis, range(size)[::-1]), np.flip(taps, axis)
         inputs_last = window.kernel[2] == 1 or w.spec.strides[4] != 1
 
         def offsets(inputs: int) -> Table:
-            table = np.add.outer(np.arange(inputs), taps.ravel())
+            table = np.add.outer(np.arange(inputs) * patches.strides[4], taps.ravel())
             return Table(table.T if inputs_last else table)
 
         tables = offsets(block.inputs), offsets((layer.whole.inputs - 1) % block.inputs + 1)
@@ -90,7 +90,7 @@ class Scratch(NamedTuple):
         """For a patch of that size, panels of `depth` rows, and `rows` rows of sums."""
         word, line = dtypes.ITEMSIZE["int64"] // layer.itemsize, CACHE_LINE // layer.itemsize
         panel = (depth + 1) * min(layer.panel_vectors, layer.vectors_of(block.outputs)) * layer.lanes
-        lengths = patch, panel, math.prod(block.box) * word, rows * word, TABLE_WORDS * word
+        lengths = patch, panel, math.prod(block.box) * word, rows * word, MOST_LINES * word
         *starts, size = itertools.accumulate(length + -length % line for length in lengths)
         return cls._make((schedule.scratch((workers, size), layer.dtype), size, *starts))
 
@@ -175,6 +175,12 @@ def patch_of(buffer, patches, site, pads, LANES):
     if pads & site.is_padded:
         for offset in range(0, site.y.size[0] * strides[0], LANES):
             simd.store(buffer, offset, simd.zeros(buffer, LANES))
-    place = Place(buffer + site.skipped, strides[0], LANES + 0, strides[1], strides[2], strides[3])
-    stage(place, patches.x, site.x, ChannelMap(1, 1, 0), LANES)
+    x, region, column = patches.x, site.x, strides[3]
+    if patches.keeps_rows:  # a row is staged as if it were the channels of a position
+        (sample, plane, row, first), (samples, planes, rows, columns) = region.corner, region.size
+        runs, run = (1, columns * region.channels) if x.channel == 1 else (region.channels, columns)
+        x = Image(at(x, sample, region.channel, plane, row, first), x.sample, 1, x.plane, x.row, x.channel)
+        region, column = Region(0, run, (0, 0, 0, 0), (samples, planes, rows, runs)), strides[4]
+    place = Place(buffer + site.skipped, strides[0], LANES + 0, strides[1], strides[2], column)
+    stage(place, x, region, ChannelMap(1, 1, 0), LANES)
     return buffer

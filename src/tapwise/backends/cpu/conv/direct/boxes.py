@@ -14,7 +14,7 @@ from typing import Any, NamedTuple
 import numpy as np
 from numpy.typing import NDArray
 
-from tapwise.backends.cpu.conv.layer import Grid, Shape
+from tapwise.backends.cpu.conv.layer import Grid, Shape, even_part
 from tapwise.backends.cpu.storage import Table
 from tapwise.problems.window import Window
 
@@ -157,6 +157,6 @@ def _even_sizes(size: int, most: int, least: int = 1) -> list[int]:
     """Sizes of even parts, about a quarter apart."""
     sizes, limit = set(), max(1, min(size, most))
     while limit >= min(least, size):
-        sizes.add(-(-size // -(-size // limit)))
+        sizes.add(even_part(size, limit))
         limit = limit * 4 // 5
     return sorted(sizes)

@@ -6,7 +6,7 @@ from typing import NamedTuple
 
 from tapwise.backends.cpu.conv.direct.boxes import Boxes, candidate_boxes
 from tapwise.backends.cpu.conv.direct.staging import Widths
-from tapwise.backends.cpu.conv.layer import Layer, Shape, rounds
+from tapwise.backends.cpu.conv.layer import Layer, Shape, even_part, rounds
 from tapwise.backends.cpu.launch import Constant
 from tapwise.backends.cpu.storage import CACHE_LINE
 
@@ -38,12 +38,6 @@ class DirectLayer(Layer):
     def vectors(self) -> int:
         """Across a register tile."""
         return self.isa.registers * 3 // 4 // ROWS
-
-    @property
-    def turns(self) -> bool:
-        """Whether an operand's channels are adjacent."""
-        images = (spec for name, spec in self.problem.operands.items() if name in self.problem.images)
-        return any(spec.strides[1] == 1 and spec.shape[1] > 1 for spec in images)
 
     @property
     def widths(self) -> Widths:
@@ -83,14 +77,14 @@ class DirectLayer(Layer):
         """Groups, inputs and outputs that a task might take."""
         sizes, block = self.sizes, self.block
         inputs, outputs = sizes.group_inputs, sizes.group_outputs
-        wanted = TURNED_CHANNELS if self.turns else self.lanes
+        wanted = TURNED_CHANNELS if self.has_adjacent_channels else self.lanes
         if sizes.groups > 1 and min(inputs, outputs) < wanted:
             groups = -(-wanted // max(inputs, outputs))
             yield min(sizes.groups, groups + -groups % (self.lanes // math.gcd(self.lanes, inputs))), inputs, outputs
             if groups * max(inputs, outputs) * sizes.window.taps <= 2048:
                 return
         chunks = {min(inputs, count + -count % block) for count in (wanted, 64, 256)}
-        strips = {min(outputs, _even_part(outputs, count, 2 * self.lanes)) for count in (32, 64, 128, 256)}
+        strips = {min(outputs, _aligned_part(outputs, count, 2 * self.lanes)) for count in (32, 64, 128, 256)}
         yield from ((1, chunk, strip) for chunk in sorted(chunks) for strip in sorted(strips))
 
     def _moves(self, boxes: Boxes) -> tuple[float, float]:
@@ -121,6 +115,6 @@ class DirectLayer(Layer):
         return -(-sizes.groups // groups) * -(-sizes.group_inputs // inputs) * -(-sizes.group_outputs // outputs)
 
 
-def _even_part(size: int, most: int, multiple: int) -> int:
-    part = -(-size // -(-size // most))
+def _aligned_part(size: int, most: int, multiple: int) -> int:
+    part = even_part(size, most)
     return part + -part % multiple

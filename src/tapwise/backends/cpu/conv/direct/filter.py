@@ -10,31 +10,13 @@ from tapwise.backends.cpu.conv.direct.boxes import LINE_WORDS
 from tapwise.backends.cpu.conv.direct.buffers import Buffers, Channels, own_buffers
 from tapwise.backends.cpu.conv.direct.division import ROWS, DirectLayer, Division
 from tapwise.backends.cpu.conv.direct.staging import SPAN_WORDS, locate, stage
+from tapwise.backends.cpu.conv.epilogue import Epilogue, store_channels
 from tapwise.backends.cpu.conv.images import Image
 from tapwise.backends.cpu.conv.layer import corner_of
-from tapwise.backends.cpu.launch import Constant, launch, worker_count
+from tapwise.backends.cpu.launch import launch, worker_count
 from tapwise.backends.cpu.storage import Table, entries
-from tapwise.backends.schedule import Schedule, View
+from tapwise.backends.schedule import Schedule
 from tapwise.problems.conv import ConvBackwardFilter
-
-FOLDED = 4096  # sums that one task adds up over the parts
-
-
-def add_fold(schedule: Schedule, layer: DirectLayer, partials: View) -> None:
-    """Adds all parts, which make the first axis, to the first one."""
-    parts, size = partials.spec.shape[0], partials.spec.strides[0]
-    if parts > 1:
-        tasks, lanes = -(-size // FOLDED), Constant(layer.lanes)
-        launch(schedule, _fold, tasks, partials.spec.nbytes, partials=partials, parts=parts, size=size, LANES=lanes)
-
-
-@simd.routine
-def _fold(task, worker, partials, parts, size, LANES):
-    for index in range(task * FOLDED, simd.minimum(size, (task + 1) * FOLDED), LANES):
-        total = simd.load(partials, index, LANES)
-        for part in range(1, parts):
-            total += simd.load(partials, part * size + index, LANES)
-        simd.store(partials, index, total)
 
 
 def add_filter(schedule: Schedule, problem: ConvBackwardFilter, division: Division) -> None:
@@ -47,13 +29,13 @@ def add_filter(schedule: Schedule, problem: ConvBackwardFilter, division: Divisi
     # Four outputs are innermost, as they come out of a register tile.
     quads, depth = -(-channels.outputs // ROWS), channels.inputs * taps
     size = channels.groups * quads * depth * ROWS
-    partials = schedule.scratch((parts, size + -size % layer.lanes), layer.dtype)
+    partials = schedule.scratch((parts, size), layer.dtype)
     launch(
         *(schedule, _filter, parts * shares, layer.work),
         x=Image.of(layer.x_view(schedule["x"])),
         dy=Image.of(layer.y_view(schedule["dy"])),
         partials=partials,
-        part_size=partials.spec.shape[1],
+        part_size=size,
         parts=parts,
         offsets=Table(np.add.outer(np.arange(division.inputs) * buffers.inputs.pitch, boxes.tap_offsets())),
         taps=taps,
@@ -62,17 +44,29 @@ def add_filter(schedule: Schedule, problem: ConvBackwardFilter, division: Divisi
         buffers=buffers,
         widths=layer.widths,
     )
-    add_fold(schedule, layer, partials)
-    dw = layer.w_view(schedule["dw"])
-    weights = dw.spec.shape[1:]
-    dw = dw.reshape(channels.groups, channels.outputs, *weights)
-    sums = partials.narrow(0, 0, 1).narrow(1, 0, size).reshape(channels.groups, quads, *weights, ROWS)
-    sums = sums.permute(0, 1, 6, 2, 3, 4, 5)
-    whole, rest = divmod(channels.outputs, ROWS)
-    for first, count, used in ((0, whole, ROWS), (whole, 1, rest)):
-        if count and used:
-            source = sums.narrow(1, first, count).narrow(2, 0, used)
-            schedule.copy(source, dw.narrow(1, first * ROWS, count * used).reshape(*source.spec.shape), problem.blend)
+    launch(
+        *(schedule, _sum_parts, channels.groups * quads, partials.spec.nbytes),
+        partials=partials,
+        parts=parts,
+        part_size=size,
+        epilogue=Epilogue.create(schedule, layer.w_view(schedule["dw"]).permute(1, 0, 2, 3, 4), blend=problem.blend),
+        channels=channels,
+        kernel=layer.sizes.window.kernel,
+    )
+
+
+@simd.routine
+def _sum_parts(task, worker, partials, parts, part_size, epilogue, channels, kernel):
+    """Four outputs of `dw`, which is seen as an image with a sample for each input."""
+    QUAD, quads, taps = simd.known(ROWS), (channels.outputs + ROWS - 1) // ROWS, kernel[0] * kernel[1] * kernel[2]
+    first, weights = task % quads * ROWS, channels.inputs * taps
+    for weight in range(weights):
+        total = simd.zeros(partials, QUAD)
+        for part in range(parts):
+            total += simd.load(partials, part * part_size + (task * weights + weight) * ROWS, QUAD)
+        line, output = weight % taps // kernel[2], task // quads * channels.outputs + first
+        plane, row, column = line // kernel[1], line % kernel[1], weight % kernel[2]
+        store_channels(epilogue, total, weight // taps, output, plane, row, column, channels.outputs - first, QUAD)
 
 
 @simd.routine

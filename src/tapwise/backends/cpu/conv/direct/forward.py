@@ -34,7 +34,8 @@ def add_forward(schedule: Schedule, problem: Conv, division: Division) -> None:
     boxes, channels = layer.boxes(division.box), Channels.of(layer, division)
     tasks = boxes.count * channels.bundles * channels.strips
     w = layer.w_view(schedule["w"])
-    w = schedule.staged_input(w, layer.dtype, w.spec.image_order)
+    if w.spec.dtype != layer.dtype:
+        w = schedule.staged_input(w, layer.dtype, w.spec.image_order)
     workers = worker_count(schedule.target, tasks, layer.work)
     buffers = Buffers.create(schedule, layer, boxes, division, workers, layer.vectors)
     launch(
@@ -50,16 +51,15 @@ def add_forward(schedule: Schedule, problem: Conv, division: Division) -> None:
 
 
 def _weights(w: View, layer: DirectLayer, boxes: Boxes, pitch: int) -> _Weights:
-    output, channel, *_, tap = w.spec.strides
-    taps, block = layer.sizes.window.taps, layer.block
+    (output, channel, *strides), window, block = w.spec.strides, layer.sizes.window, layer.block
+    taps = np.tensordot(strides, np.indices(window.kernel), 1).ravel()
 
     def steps(inputs: int) -> Table:
-        in_weights = np.add.outer(np.arange(inputs) * channel, np.arange(taps) * tap).ravel()
+        in_weights = np.add.outer(np.arange(inputs) * channel, taps).ravel()
         in_patch = np.add.outer(np.arange(inputs) * pitch, boxes.tap_offsets()).ravel()
-        return Table(np.stack([in_weights, in_patch], axis=1)[np.argsort(in_weights)])
+        return Table(np.stack([in_weights, in_patch], axis=1)[np.argsort(in_weights, kind="stable")])
 
-    tap = w.reshape(*w.spec.shape[:2], taps).spec.strides[2]
-    return _Weights(w, output, channel, taps, block, steps(block), steps(layer.sizes.group_inputs % block))
+    return _Weights(w, output, channel, window.taps, block, steps(block), steps(layer.sizes.group_inputs % block))
 
 
 @simd.routine
