@@ -9,7 +9,7 @@ test: .venv/installed-dev
 	$(BIN)/ruff format --check .
 	$(BIN)/mypy
 	$(BIN)/lint-imports
-	$(BIN)/pytest -n auto $(ARGS)
+	$(BIN)/pytest -n auto --dist worksteal $(ARGS)
 
 demo: .venv/installed-demo
 	$(BIN)/python examples/deformable_resnet.py $(ARGS)

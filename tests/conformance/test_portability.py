@@ -7,6 +7,7 @@ import sys
 import pytest
 
 from tapwise.backends.algorithm import Target
+from tapwise.backends.schedule import View
 
 TARGETS = {
     "sm_80": Target(108, "sm_80", 163 * 1024),
@@ -23,6 +24,12 @@ def test_kernels_compile(arch):
     assert done.returncode == 0, done.stderr[-4000:]
 
 
+def essence(step):
+    """What sways a kernel's instructions and shared memory. Steps that differ only in layout are compiled once."""
+    types = tuple((name, value.spec.dtype) for name, value in step.arguments.items() if isinstance(value, View))
+    return step.kernel, types, *map(step.arguments.get, ("TILE", "FUNCTION", "ACTIVATION"))
+
+
 def compile_all(target):
     from tapwise.backends.gpu import triton_private
     from tests.conformance.cases import CASES
@@ -35,9 +42,9 @@ def compile_all(target):
                 all_algorithms.add(type(solution.algorithm))
             if case.portable:
                 compiled_algorithms.add(type(solution.algorithm))
-                variants |= {step.variant: case for step in solution.steps}
+                variants |= {essence(step): (step.variant, case) for step in solution.steps}
     assert all_algorithms <= compiled_algorithms, f"no portable case for {all_algorithms - compiled_algorithms}"
-    for variant, case in variants.items():
+    for variant, case in variants.values():
         used = triton_private.shared_bytes(triton_private.compile_variant(variant))
         assert used <= target.shared_bytes, f"{variant.kernel.__name__} needs {used} bytes of shared memory for {case}"
 

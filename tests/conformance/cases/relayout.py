@@ -76,6 +76,9 @@ CASES = [
     *(_moved(dtype, "2x3x9x31:last", portable=dtype == "uint8") for dtype in ("uint8", "float32", "float64")),
     *(_moved(dtype, "2x3x9x31", "2x3x9x31:last") for dtype in ("uint8", "float16", "float32")),
     _moved("float16", "1x4x320:last"),
+    # The two arrays' tiles span as many axes in all, but not on the same sides.
+    _moved("uint8", _permuted((3, 7, 61, 17, 6), (0, 3, 2, 1, 4))),
+    _moved("uint8", _permuted((11, 15, 12, 16, 5), (2, 1, 3, 0, 4))),
     _moved("float32", "3x2x131", "3x2x131:last"),
     _moved("uint8", "1x3x200@800,1,4"),
     # Elements that are no machine word.

@@ -29,6 +29,18 @@ def widened(values):
 
 
 @triton.jit
+def store_tile(pointers, values, mask, DOWN: tl.constexpr):
+    """`tl.store`. With `DOWN`, neighbours in memory lie along the first axis, in runs that Triton cannot see.
+
+    It would then guess which axis to spread a warp along, and its releases guess differently.
+    """
+    if DOWN:
+        tl.store(pointers.T.reshape(values.numel), values.T.reshape(values.numel), mask.T.reshape(values.numel))
+    else:
+        tl.store(pointers, values, mask)
+
+
+@triton.jit
 def store(pointers, values, mask, blend):
     if blend is not None:
         values = values.to(tl.float64) if pointers.dtype.element_ty == tl.float64 else widened(values)

@@ -46,6 +46,7 @@ class Walk(NamedTuple):
 
     stride: int | Constant
     carries: tuple[Carry, ...]
+    depth: Constant  # their number, without which Triton 3.6 mistakes (2, 1) of them in two walks for (1, 2)
 
 
 def walk(spec: Spec, wide: bool, axes: Sequence[int] | None = None) -> Walk:
@@ -56,14 +57,14 @@ def walk(spec: Spec, wide: bool, axes: Sequence[int] | None = None) -> Walk:
         period, jump = period * size, outer - size * inner
         # 32-bit terms may overflow on the way, as long as their sum fits.
         carries.append(Carry(divisor(period), jump if wide else _wrapped(jump)))
-    return Walk(Constant(1) if runs[-1][1] == 1 else runs[-1][1], tuple(carries))
+    return Walk(Constant(1) if runs[-1][1] == 1 else runs[-1][1], tuple(carries), Constant(len(carries)))
 
 
 @triton.jit
 def offsets(index, along):
     """Where the elements at `index` of a `Walk` lie."""
     total = index * along.stride
-    for k in tl.static_range(len(along.carries)):
+    for k in tl.static_range(along.depth):
         total += divide(index, along.carries[k].period) * along.carries[k].jump.to(index.dtype)
     return total
 
@@ -72,7 +73,8 @@ def offsets(index, along):
 def vectors(array, starts, VECTOR: tl.constexpr):
     """Pointers to `VECTOR` elements from each of `starts`, which must be multiples of it."""
     if VECTOR == 1:
-        return (array + starts)[:, None]
+        # If it saw that neighbours are adjacent, Triton would give a thread several, yet access them one by one.
+        return tl.max_contiguous(array + starts, 1)[:, None]
     else:
         return array + tl.multiple_of(starts[:, None] + tl.arange(0, VECTOR)[None, :], [1, VECTOR])
 

@@ -26,7 +26,7 @@ def pack(columns):
 
 @triton.jit
 def added(first, second):
-    """The sums of two tuples of blocks, as far as `second` goes."""
+    """The sums of two tuples of blocks, of equal length."""
     sums: tl.tuple = ()
     for k in tl.static_range(len(second)):
         sums += (first[k] + second[k],)

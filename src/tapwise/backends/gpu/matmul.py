@@ -14,6 +14,8 @@ from tapwise.problems import dtypes
 
 LEAST_SIDE = 16  # of a tile in `tl.dot`
 _LEAST_STRETCH = 512  # of depth in a split; below it, storing the partial result costs more than computing it
+_SHARED_AREA = 128 * 128  # of the largest tile of which two share a multiprocessor
+_DEEP = 2048  # enough to hide the start and end of a tile that has a multiprocessor to itself
 
 
 def tile_side(size: int, most: int) -> int:
@@ -45,14 +47,16 @@ class Tiling:
         """The largest tile that still gives each multiprocessor work, when the product is done `copies` times."""
         itemsize = dtypes.ITEMSIZE[dtype]
         shapes = {2: [(128, 128), (64, 128), (64, 64)], 4: [(128, 64), (64, 64)], 8: [(64, 32)]}[itemsize]
+        if itemsize == 2 and target.arch == "sm_90" and depth >= _DEEP and columns % 256 == 0:
+            shapes.insert(0, (128, 256))
         for most_rows, most_columns in shapes:
             tile_rows, tile_columns = tile_side(rows, most_rows), tile_side(columns, most_columns)
-            if copies * -(-rows // tile_rows) * -(-columns // tile_columns) >= target.workers:
+            if copies * -(-rows // tile_rows) * -(-columns // tile_columns) >= 0.85 * target.workers:
                 break
-        tile_depth = tile_side(depth, 128 // itemsize)
+        tile_depth, area = tile_side(depth, 128 // itemsize), tile_rows * tile_columns
         stage_bytes = (tile_rows + tile_columns) * tile_depth * itemsize
-        stages = max(1, min(3, target.shared_bytes // 2 // stage_bytes))
-        return cls(tile_rows, tile_columns, tile_depth, 8 if tile_rows * tile_columns >= 128 * 128 else 4, stages)
+        stages = 4 if area > _SHARED_AREA else max(1, min(3, target.shared_bytes // 2 // stage_bytes))
+        return cls(tile_rows, tile_columns, tile_depth, 8 if area >= _SHARED_AREA else 4, stages)
 
     @classmethod
     def split(
@@ -62,7 +66,12 @@ class Tiling:
         most_splits = max(1, depth // _LEAST_STRETCH)
         tiling = cls.of(rows, columns, depth, dtype, target, copies * most_splits)
         tiles = copies * -(-rows // tiling.rows) * -(-columns // tiling.columns)
-        return tiling, max(1, min(most_splits, 2 * target.workers // tiles))
+        slots = target.workers * (1 if tiling.rows * tiling.columns > _SHARED_AREA else 2)
+
+        def duration(splits: int) -> float:
+            return -(-tiles * splits // slots) * (depth / splits + _LEAST_STRETCH)
+
+        return tiling, min(range(1, min(most_splits, slots) + 1), key=duration)
 
 
 def matmul(
@@ -216,9 +225,11 @@ def _matmul(
     else:
         row_start = row // part_rows * c_strides[1] + row % part_rows * c_strides[2]
     c += group * c_strides[0] + row_start[:, None] + column[None, :] * c_strides[3]
+    # One program adds to each element, so the order is fixed. A load would double the registers.
     if accumulate:
-        total += tl.load(c, live_rows & live_columns)
-    tl.store(c, total, live_rows & live_columns)
+        tl.atomic_add(c, total, live_rows & live_columns, sem="relaxed")
+    else:
+        tl.store(c, total, live_rows & live_columns)
 
 
 @triton.jit
@@ -234,7 +245,8 @@ def _sum_rows(
         source += within % MIDDLE * INNER + within // MIDDLE - within
     end = tl.minimum(rows, (part + 1) * part_rows)
     totals = tl.zeros((TILE_ROWS, TILE_WIDTH), accumulator(src.dtype.element_ty))
-    for start in tl.range(part * part_rows, end, TILE_ROWS, loop_unroll_factor=4):
+    # An unrolled loop that starts past its end runs backwards into its remainder, so the start is capped too.
+    for start in tl.range(tl.minimum(end, part * part_rows), end, TILE_ROWS, loop_unroll_factor=4):
         row = start + tl.arange(0, TILE_ROWS)[:, None]
         totals += tl.load(src + row * width + source[None, :], (row < end) & (index < width)[None, :], 0).to(
             totals.dtype

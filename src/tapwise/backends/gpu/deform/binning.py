@@ -10,11 +10,12 @@ from dataclasses import dataclass
 import triton
 import triton.language as tl
 
+from tapwise.backends.gpu.blending import store_tile
 from tapwise.backends.gpu.deform import sampler
-from tapwise.backends.gpu.deform.chunks import Chunk
+from tapwise.backends.gpu.deform.chunks import Chunk, result_layout
 from tapwise.backends.gpu.deform.columns_kernels import column_index
 from tapwise.backends.gpu.indexing import program_index
-from tapwise.backends.gpu.launch import launch, stride
+from tapwise.backends.gpu.launch import launch
 from tapwise.backends.gpu.matmul import dot, within
 from tapwise.backends.schedule import Schedule, View
 
@@ -29,8 +30,6 @@ class BinTile:
     samples: int
     channels: int
     warps: int
-    stages: int
-    registers: int  # a cap keeps the rare sample-by-sample path from costing the usual one its occupancy
 
 
 def gather_input_gradient(schedule: Schedule, chunk: Chunk, dcolumns: View, dx: View, tile: BinTile) -> None:
@@ -59,11 +58,10 @@ def gather_input_gradient(schedule: Schedule, chunk: Chunk, dcolumns: View, dx: 
         dx=dx,
         counters=counters,
         entries=entries,
-        dx_strides=tuple(map(stride, dx.spec.strides)) if dx.spec.strides[1] == 1 else dx.spec.strides,
+        **result_layout("dx", dx),
         TILE=tile,
         num_warps=tile.warps,
-        num_stages=tile.stages,
-        maxnreg=tile.registers,
+        num_stages=1,
     )
 
 
@@ -121,7 +119,7 @@ def _point(offset, mask, strides, plane, tap, pixel, live, geometry, LAYER: tl.c
 @triton.jit
 def _gather(
     offset, mask, dcolumns, dx, counters, entries, strides, dx_strides, geometry,
-    LAYER: tl.constexpr, TILE: tl.constexpr,
+    LAYER: tl.constexpr, TILE: tl.constexpr, PLANAR: tl.constexpr,
 ):  # fmt: skip
     """A program sums one bin for a tile of channels."""
     CHANNEL_TILES: tl.constexpr = (LAYER.offset_channels + TILE.channels - 1) // TILE.channels
@@ -165,7 +163,8 @@ def _gather(
 
     y_out, x_out = patch_top + cell_y, patch_left + cell_x
     dx += plane // LAYER.offset_groups * dx_strides[0] + (y_out * geometry.width + x_out) * dx_strides[2]
-    tl.store(dx + channel * dx_strides[1], total, (y_out < geometry.height) & (x_out < geometry.width) & live_channels)
+    inside = (y_out < geometry.height) & (x_out < geometry.width)
+    store_tile(dx + channel * dx_strides[1], total, inside & live_channels, PLANAR)
 
 
 @triton.jit

@@ -12,7 +12,7 @@ import triton.language as tl
 from tapwise.backends.algorithm import Declined
 from tapwise.backends.gpu import weights
 from tapwise.backends.gpu.deform.sampler import Geometry, Layer, Strides, Tile
-from tapwise.backends.gpu.launch import launch, needs_wide_indices
+from tapwise.backends.gpu.launch import launch, needs_wide_indices, stride
 from tapwise.backends.gpu.matmul import precision
 from tapwise.backends.schedule import Schedule, View
 from tapwise.problems import dtypes
@@ -171,6 +171,12 @@ def planar_output(schedule: Schedule, view: View, blend: Blend) -> Iterator[View
     else:
         with schedule.staged_output(view, dtypes.accumulator(view.spec.dtype), view.spec.image_order, blend) as staged:
             yield staged.reshape(*_planar_shape(staged))
+
+
+def result_layout(name: str, view: View) -> dict[str, Any]:
+    """How a kernel stores a tile of a `planar_output`. Only adjacent channels make vectors."""
+    strides = view.spec.strides
+    return {f"{name}_strides": tuple(map(stride, strides)) if strides[1] == 1 else strides, "PLANAR": strides[1] != 1}
 
 
 def _planar_shape(view: View) -> tuple[int, int, int]:

@@ -15,7 +15,7 @@ from tapwise.backends.schedule import Schedule, View
 from tapwise.problems import dtypes
 from tapwise.problems.deform import DeformConv, DeformConvBackward, DeformSizes
 
-_SMALL_COLUMN_BYTES = 32 << 20  # below this, the backward pass's dozen launches take the host longer than the GPU
+_SMALL_COLUMN_BYTES = 32 << 20  # below this, binning's launches cost more than the atomics that they spare
 
 
 class Config(NamedTuple):
@@ -33,12 +33,14 @@ def _configs(problem: Deform, target: Target, columns: int, depth: int) -> Itera
     """For ever smaller chunks. Each group's product is (positions × depth) by (depth × columns)."""
     chunks.check_rank(problem)
     sizes, cache_line = problem.sizes, 128 // dtypes.ITEMSIZE[problem.product]
-    tile_depth = min(power_of_two(sizes.in_channels), cache_line)
+    is_deep = sizes.offset_channels % (2 * cache_line) == 0  # then fewer threads repeat the work of locating a sample
+    tile_depth = min(power_of_two(sizes.in_channels), cache_line * (1 + is_deep))
+    tile_positions = 16 if is_deep or sizes.offset_channels < cache_line <= sizes.in_channels else 32
     for images, rows in chunking.column_cuts(sizes, problem.product):
         positions = images * rows * sizes.window.output[1]
         # Without offset gradients to sum, a long segment can be cut up among programs.
         can_cut = isinstance(problem, DeformConv) and sizes.offset_channels % tile_depth == 0
-        tile = Tile.of(32, tile_depth, tile_depth if can_cut else sizes.offset_channels)
+        tile = Tile.of(tile_positions, tile_depth, tile_depth if can_cut else sizes.offset_channels)
         fills_gpu = positions // tile.positions * _spans(sizes, tile) >= 8 * target.workers
         product = Tiling.of(positions, columns, depth, problem.product, target, sizes.groups)
         yield Config(images, rows, tile, sizes.window.taps if fills_gpu else sizes.window.kernel[1], product)
@@ -91,32 +93,28 @@ class Forward(Solver[DeformConv, Config]):
 
 class Backward(Solver[DeformConvBackward, Config]):
     def configs(self, problem: DeformConvBackward, target: Target) -> Iterator[Config]:
-        sizes, itemsize = problem.sizes, dtypes.ITEMSIZE[problem.product]
+        sizes = problem.sizes
         depth = sizes.window.taps * sizes.group_inputs
-        bins = BinTile(
-            128 // itemsize, tile_side(sizes.offset_channels, 256 // itemsize), warps=4, stages=2, registers=168
-        )
+        bins = BinTile(128, tile_side(sizes.offset_channels, 128), warps=4)
         for config in _configs(problem, target, depth, sizes.group_outputs):
             positions = config.images * config.rows * sizes.window.output[1]
             tiling, splits = Tiling.split(sizes.group_outputs, depth, positions, problem.product, target, sizes.groups)
             config = config._replace(filter=tiling, splits=splits)
             samples = positions * sizes.offset_groups * sizes.window.taps
             can_bin = config.rows == sizes.window.output[0] and samples <= binning.MOST_SAMPLES
-            if problem.dx and can_bin and sizes.offset_channels >= LEAST_SIDE:
+            if problem.dx and can_bin and _bins_pay(problem):
                 yield config._replace(bins=bins)
             yield config
 
     def favours(self, problem: DeformConvBackward, config: Config, target: Target) -> bool:
-        """Where it spares a large problem the atomics, or `fused` would leave most of its tiles empty.
-
-        A chunk is about half of a large problem, which keeps the peak below that of holding all the columns.
-        """
+        """A chunk is about half of a large problem, which keeps the peak below that of holding all the columns."""
         sizes = problem.sizes
-        total = chunking.column_bytes(sizes, problem.product, sizes.batch, sizes.window.output[0])
+        if chunking.column_bytes(sizes, problem.product, sizes.batch, sizes.window.output[0]) < _SMALL_COLUMN_BYTES:
+            return config.bins is None
         is_part = config.images < sizes.batch or config.rows < sizes.window.output[0]
-        if sizes.group_inputs < LEAST_SIDE:
-            return is_part or total < _SMALL_COLUMN_BYTES
-        return is_part and total >= _SMALL_COLUMN_BYTES and config.bins is not None
+        # Where 16-bit gradients must be scattered, the atomics hide the products of `fused`, if it can fill its tiles.
+        is_fused_faster = dtypes.ITEMSIZE[problem.product] == 2 and sizes.group_inputs >= LEAST_SIDE and not config.bins
+        return is_part and not is_fused_faster
 
     def attributes(self, problem: DeformConvBackward, config: Config) -> frozenset[str]:
         return frozenset() if problem.dx else frozenset({DETERMINISTIC})  # a bin's order varies from run to run
@@ -130,6 +128,11 @@ class Backward(Solver[DeformConvBackward, Config]):
                         weights.add_bias_gradient(schedule, dy, dbias, accumulate=not chunk.is_first)
                         if w or dw:
                             _schedule_chunk(chunk, config, dy, w, dx, dw)
+
+
+def _bins_pay(problem: DeformConvBackward) -> bool:
+    """Their products are mostly of zeros, which only 16-bit tensor cores get through faster than L2 does atomics."""
+    return dtypes.ITEMSIZE[problem.product] == 2 and problem.sizes.offset_channels >= LEAST_SIDE
 
 
 def _schedule_chunk(chunk: Chunk, config: Config, dy: View, w: View | None, dx: View | None, dw: View | None) -> None:

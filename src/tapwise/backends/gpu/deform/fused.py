@@ -8,7 +8,6 @@ from tapwise.backends.algorithm import DETERMINISTIC, REPRODUCIBLE, Declined, So
 from tapwise.backends.gpu import chunking, weights
 from tapwise.backends.gpu.deform import chunks, fused_kernels
 from tapwise.backends.gpu.deform.sampler import Tile
-from tapwise.backends.gpu.launch import stride
 from tapwise.backends.gpu.matmul import tile_side
 from tapwise.backends.schedule import Schedule
 from tapwise.problems import dtypes
@@ -58,8 +57,10 @@ class Forward(Solver[DeformConv, ForwardConfig]):
         depth, length = tile_side(sizes.group_inputs, 128 // itemsize), _shared_length(sizes)
         length = depth if length % depth == 0 else length  # a cache line of each pixel at a time keeps a tile in L1
         outputs = tile_side(sizes.group_outputs, most_outputs(problem.product))
-        tile = Tile.of(64, depth, length, outputs, registers=_registers(problem.product))
-        return (ForwardConfig(images, tile) for images in chunking.image_counts(sizes))
+        tiles = [Tile.of(64, depth, length, outputs, registers=_registers(problem.product))]
+        if itemsize == 2 and outputs <= 64:  # few sums leave the registers for twice the warps, which share the weights
+            tiles.insert(0, Tile.of(128, depth, length, outputs, warps=8, registers=128))
+        return (ForwardConfig(images, tile) for images in chunking.image_counts(sizes) for tile in tiles)
 
     def attributes(self, problem: DeformConv, config: ForwardConfig) -> frozenset[str]:
         return REPRODUCIBLE
@@ -70,7 +71,6 @@ class Forward(Solver[DeformConv, ForwardConfig]):
         for chunk in chunks.image_chunks(schedule, problem, config.images):
             programs = -(-chunk.positions // tile.positions) * sizes.groups * -(-sizes.group_outputs // tile.outputs)
             with chunks.planar_output(schedule, chunk.whole_images("y"), problem.blend) as y:
-                strides = y.spec.strides
                 chunk.launch(
                     fused_kernels.forward,
                     (programs,),
@@ -79,7 +79,7 @@ class Forward(Solver[DeformConv, ForwardConfig]):
                     bias=bias,
                     bias_stride=bias and bias.spec.strides[0],
                     y=y,
-                    y_strides=tuple(map(stride, strides)) if strides[1] == 1 else strides,
+                    **chunks.result_layout("y", y),
                 )
 
 

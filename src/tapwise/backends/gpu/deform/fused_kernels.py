@@ -6,6 +6,7 @@ Weights are (K, taps, channels of a group) and `dy` is channels last, both witho
 import triton
 import triton.language as tl
 
+from tapwise.backends.gpu.blending import store_tile
 from tapwise.backends.gpu.deform import sampler
 from tapwise.backends.gpu.indexing import program_index
 from tapwise.backends.gpu.matmul import dot
@@ -34,9 +35,24 @@ def _samples(x, corners, part, geometry, LAYER: tl.constexpr, TILE: tl.constexpr
 
 
 @triton.jit
+def _step(begin, end, step, LAYER: tl.constexpr, TILE: tl.constexpr):
+    """(first channel, tap, segments). Taps vary fastest, as they read nearly the same memory."""
+    first = begin + step // LAYER.taps * (TILE.segments * TILE.length)
+    return first, step % LAYER.taps, sampler.segment_starts(first, end, LAYER, TILE)
+
+
+@triton.jit
+def _step_offsets(
+    offset, mask, strides, positions, begin, end, step, geometry, LAYER: tl.constexpr, TILE: tl.constexpr
+):
+    _, tap, segments = _step(begin, end, step, LAYER, TILE)
+    return sampler.read_offsets(offset, mask, strides, positions, segments[0], tap, geometry, LAYER)
+
+
+@triton.jit
 def forward(
     x, offset, mask, w, bias, y, strides, bias_stride, y_strides, geometry,
-    LAYER: tl.constexpr, TILE: tl.constexpr,
+    LAYER: tl.constexpr, TILE: tl.constexpr, PLANAR: tl.constexpr,
 ):  # fmt: skip
     """A program computes one tile of positions and output channels."""
     OUTPUT_TILES: tl.constexpr = (LAYER.group_outputs + TILE.outputs - 1) // TILE.outputs
@@ -49,10 +65,13 @@ def forward(
     begin, end = group * LAYER.group_inputs, (group + 1) * LAYER.group_inputs
 
     total = tl.zeros((TILE.positions, TILE.outputs), LAYER.real)
-    for step in range(STEPS):  # taps vary fastest, as they read nearly the same memory
-        first, tap = begin + step // LAYER.taps * SPAN, step % LAYER.taps
-        segments = sampler.segment_starts(first, end, LAYER, TILE)
-        corners = sampler.find_corners(offset, mask, strides, positions, segments, tap, geometry, LAYER)
+    offsets = _step_offsets(offset, mask, strides, positions, begin, end, 0, geometry, LAYER, TILE)
+    for step in range(STEPS):
+        first, tap, segments = _step(begin, end, step, LAYER, TILE)
+        corners = sampler.corners_at(offsets, positions, segments, tap, geometry, LAYER)
+        # Read a step early, or each step would wait for memory twice in a row.
+        following = tl.minimum(step + 1, STEPS - 1)
+        offsets = _step_offsets(offset, mask, strides, positions, begin, end, following, geometry, LAYER, TILE)
         for part in range(0, TILE.length, TILE.channels):
             channel, live = sampler.flat_channels(first, end, part, TILE)
             index = _weight_index(output[None, :], tap, channel[:, None], group, LAYER)
@@ -62,7 +81,7 @@ def forward(
     if bias is not None:
         total += tl.load(bias + output * bias_stride, live_outputs).to(total.dtype)[None, :]
     y += sampler.planar_index(positions, output, y_strides, geometry)
-    tl.store(y, total, positions[3][:, None] & live_outputs[None, :])
+    store_tile(y, total, positions[3][:, None] & live_outputs[None, :], PLANAR)
 
 
 @triton.jit

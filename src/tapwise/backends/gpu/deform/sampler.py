@@ -148,7 +148,7 @@ def flat_channels(first, end, part, TILE: tl.constexpr):
 
 
 @triton.jit
-def _read_offsets(offset, mask, strides, positions, group, tap, geometry, LAYER: tl.constexpr):
+def read_offsets(offset, mask, strides, positions, group, tap, geometry, LAYER: tl.constexpr):
     """(offset in y, offset in x, mask) as stored, each (positions, segments)."""
     channel = group * LAYER.taps + tap
     offset += planar_index(positions, 2 * channel, strides.offset, geometry)
@@ -168,15 +168,15 @@ def _split(offset, regular, REAL: tl.constexpr):
     """
     FAR: tl.constexpr = 2.0 ** (regular.dtype.primitive_bitwidth - 2)
     offset = offset.to(REAL)
-    whole = tl.floor(tl.minimum(tl.maximum(offset, -FAR), FAR))
-    fraction = tl.clamp(offset, -FAR, FAR, propagate_nan=tl.PropagateNan.ALL) - whole
-    return regular + whole.to(regular.dtype), fraction
+    bounded = tl.minimum(tl.maximum(offset, -FAR), FAR)
+    whole = tl.floor(bounded)
+    return regular + whole.to(regular.dtype), tl.where(offset == offset, bounded - whole, offset)
 
 
 @triton.jit
 def locate(offsets, out_y, out_x, tap, geometry, LAYER: tl.constexpr):
     """A sampling point: (top, left, fraction in y, fraction in x, mask)."""
-    tap = tap.to(out_y.dtype)
+    tap = tl.cast(tap, out_y.dtype)
     regular_y = out_y * geometry.stride_y + (tap // LAYER.kernel_width * geometry.dilation_y - geometry.pad_top)
     regular_x = out_x * geometry.stride_x + (tap % LAYER.kernel_width * geometry.dilation_x - geometry.pad_left)
     top, fy = _split(offsets[0], regular_y, LAYER.real)
@@ -186,13 +186,18 @@ def locate(offsets, out_y, out_x, tap, geometry, LAYER: tl.constexpr):
 
 @triton.jit
 def find_corners(offset, mask, strides, positions, segments, tap, geometry, LAYER: tl.constexpr):
+    offsets = read_offsets(offset, mask, strides, positions, segments[0], tap, geometry, LAYER)
+    return corners_at(offsets, positions, segments, tap, geometry, LAYER)
+
+
+@triton.jit
+def corners_at(offsets, positions, segments, tap, geometry, LAYER: tl.constexpr):
     """(index in `x` of the top left corner, whether each corner is inside, fraction in y, fraction in x, mask).
 
     Each is (positions, segments, 1). Corners are in the order top left, top right, bottom left, bottom right.
     """
     image, out_y, out_x, _ = positions
     group, start, live = segments
-    offsets = _read_offsets(offset, mask, strides, positions, group, tap, geometry, LAYER)
     top, left, fy, fx, factor = locate(offsets, out_y[:, None], out_x[:, None], tap, geometry, LAYER)
     plane = image[:, None] * LAYER.offset_groups + group[None, :]
     index = ((plane * geometry.height + top) * geometry.width + left) * LAYER.offset_channels + start[None, :]
@@ -242,11 +247,10 @@ def interpolate_rows(values, corners):
 
     They are in the type of the values, so that 16-bit types go two to an instruction.
     """
-    weights = _weights(corners)
-    terms: tl.tuple = ()
-    for corner in tl.static_range(4):
-        terms += (values[corner] * weights[corner].to(values[corner].dtype),)
-    return terms[0] + terms[1], terms[2] + terms[3]
+    weights = [weight.to(values[0].dtype) for weight in _weights(corners)]
+    # Left to itself, the compiler fuses either product into the sum, and not the same one at every position of a tile.
+    upper = tl.fma(values[1], weights[1], values[0] * weights[0])
+    return upper, tl.fma(values[3], weights[3], values[2] * weights[2])
 
 
 @triton.jit

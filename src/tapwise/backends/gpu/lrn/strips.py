@@ -232,7 +232,7 @@ def sliding_sums(strip, WIDTH: tl.constexpr):
     if WIDTH == 1:
         return strip
     elif WIDTH % 2 == 1:
-        return lanes.added(sliding_sums(strip, WIDTH - 1), strip[WIDTH - 1 :])
+        return lanes.added(sliding_sums(strip[: len(strip) - 1], WIDTH - 1), strip[WIDTH - 1 :])
     else:
         halves = sliding_sums(strip, WIDTH // 2)
-        return lanes.added(halves, halves[WIDTH // 2 :])
+        return lanes.added(halves[: len(halves) - WIDTH // 2], halves[WIDTH // 2 :])

@@ -163,28 +163,34 @@ def map_tiles(
     batch = divide(band, row_tiles)
     rows = (band - batch * row_tiles.size.to(tile.dtype)) * BLOCK_ROWS + tl.arange(0, BLOCK_ROWS)
     columns = (tile - band * column_tiles.size.to(tile.dtype)) * BLOCK_COLUMNS + tl.arange(0, BLOCK_COLUMNS)
-    mask = (rows < height)[:, None] & (columns < width)[None, :]
+    place = batch, rows, columns, (rows < height)[:, None] & (columns < width)[None, :]
 
-    a_values = _load(a, a_access, batch, rows, columns, mask)
-    b_values = None if b is None else _load(b, b_access, batch, rows, columns, mask)
-    result = evaluate(a_values, b_values, parameters, FUNCTION)
-    blending.store(_pointers(dst, dst_access, batch, rows, columns), result, mask, blend)
+    b_values = None if b is None else _load(b, b_access, place)
+    result = evaluate(_load(a, a_access, place), b_values, parameters, FUNCTION)
+    pointers, mask = _line(dst, dst_access, place)
+    blending.store(pointers, result.reshape(pointers.shape), mask, blend)
 
 
 @triton.jit
-def _load(array, access, batch, rows, columns, mask):
-    pointers = _pointers(array, access, batch, rows, columns)
+def _load(array, access, place):
+    _, rows, columns, _ = place
+    values = tl.load(*_line(array, access, place))
     if access.transposed:
-        return tl.load(pointers, mask.T).T
+        return values.reshape(columns.shape[0], rows.shape[0]).T
     else:
-        return tl.load(pointers, mask)
+        return values.reshape(rows.shape[0], columns.shape[0])
 
 
 @triton.jit
-def _pointers(array, access, batch, rows, columns):
-    """A tile with the array's fastest side last, which is the side that Triton spreads a warp along."""
+def _line(array, access, place):
+    """A tile's pointers and mask on one axis, in the array's own order.
+
+    Given two axes and no vectors, Triton cannot tell which to spread a warp along, and its releases guess differently.
+    """
+    batch, rows, columns, mask = place
     slow, fast = offsets(rows, access.rows), offsets(columns, access.columns)
     if access.transposed:
-        slow, fast = fast, slow
-    places = (offsets(batch, access.batch) + slow)[:, None] + fast[None, :]
-    return array + tl.max_contiguous(tl.multiple_of(places, [1, access.vector]), [1, access.vector])
+        slow, fast, mask = fast, slow, mask.T
+    places = ((offsets(batch, access.batch) + slow)[:, None] + fast[None, :]).reshape(mask.numel)
+    places = tl.max_contiguous(tl.multiple_of(places, access.vector), access.vector)
+    return array + places, tl.max_constancy(mask.reshape(mask.numel), access.vector)
