@@ -97,14 +97,14 @@ class Contest:
         return min(math.ceil(2 * devices.cache_bytes(self.device) / nbytes), _MOST_INPUT_SETS) or 1
 
     def _make_inputs(self, index: int) -> Arrays:
-        """The inputs in the problem's order, and for a step then `dy`. No two passes share values."""
+        """The inputs in the problem's order, and for a step then the result's gradient. No two passes share values."""
         problem, arrays = self.problem, {}
         for position, (name, spec) in enumerate(problem.operands.items()):
             seed = 100 * index + 2 * position + (self.pass_name == STEP)
             if name in problem.inputs:
                 arrays[name] = self.library.random(spec, self.workload.fill(problem, name, self.row.data), seed)
             elif self.pass_name == STEP:
-                arrays["dy"] = self.library.random(spec, Fill(), seed)
+                arrays[f"d{name}"] = self.library.random(spec, Fill(), seed)
         return arrays
 
     def _call(self, function: Function, arrays: Arrays) -> Call:
@@ -112,7 +112,7 @@ class Contest:
         if self.pass_name == FORWARD:
             return lambda: (function(**arrays),)
         inputs = dict(arrays)
-        dy = inputs.pop("dy")
+        dy = inputs.pop(f"d{self.problem.outputs[0]}")
         if not self.library.is_torch:
             gradients = functools.partial(self.workload.gradients, self.problem, dy)
             return lambda: (function(**inputs), *gradients(**inputs))
@@ -148,7 +148,7 @@ class Contest:
             return
         results = self._detached(results)
         self._checked.append(results)  # so that no later result can be right by landing in this one's memory
-        names = [self.problem.outputs[0], *(f"d{name}" for name in self._inputs[0] if name != "dy")]
+        names = [self.problem.outputs[0], *(f"d{name}" for name in self._inputs[0] if name in self.problem.inputs)]
         library = Numpy() if on_numpy else self.library
         found = [
             library.error(actual, self.library.as_numpy(exact) if on_numpy else exact, bool(self.row.tolerance))

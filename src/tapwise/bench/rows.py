@@ -83,8 +83,8 @@ def _read_line(line: Line, suite: str, device: str, dtypes: Sequence[str]) -> li
 
 
 def _forward_and_passes(problem: Problem, data: str | None) -> tuple[Problem, tuple[str, ...]]:
-    """A backward problem is timed as the step that it is part of."""
-    name = problem.name.partition("_backward")[0]
+    """A backward problem is timed as the step that it is part of, unless it has a workload of its own."""
+    name = problem.name if problem.name in WORKLOADS else problem.name.partition("_backward")[0]
     workload = WORKLOADS[arguments.one_of("the operator to time", name, list(WORKLOADS))]
     if data is not None and data not in workload.data:
         raise ArgumentError(f"data is {data!r}; expected {' or '.join(workload.data) or f'none for {name}'}")

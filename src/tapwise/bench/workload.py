@@ -64,7 +64,7 @@ class Workload(ABC, Generic[ProblemT]):
         """Rows of one suite share a table and a mean only if they are of one group."""
         return ""
 
-    def gradients(self, problem: ProblemT, dy: Array, **inputs: Array) -> tuple[Array, ...]:
+    def gradients(self, problem: ProblemT, dy: Array, /, **inputs: Array) -> tuple[Array, ...]:
         """Ours for each input in turn, without autograd. Only a workload that has a step needs this."""
         raise NotImplementedError(f"{problem.name} has no step")
 

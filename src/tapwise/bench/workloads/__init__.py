@@ -9,6 +9,7 @@ WORKLOADS: dict[str, Workload[Any]] = {
     workload.problem_type.name: workload
     for workload in (
         conv.Convolution(),
+        conv.Transposed(),
         deform.Deform(),
         elementwise.Activations(),
         elementwise.BinaryOperations(),

@@ -2,7 +2,7 @@
 
 import math
 from dataclasses import replace
-from typing import Any
+from typing import Any, TypeVar
 
 import numpy as np
 
@@ -13,8 +13,10 @@ from tapwise.bench import peers
 from tapwise.bench.workload import FORWARD, Function, Peer, Unsupported, Workload
 from tapwise.bench.workloads.elementwise import pytorch_activation
 from tapwise.engine import options
-from tapwise.problems.conv import Conv, ConvBackwardData, ConvBackwardFilter
+from tapwise.problems.conv import Conv, ConvBackwardData, ConvBackwardFilter, ConvPass
 from tapwise.problems.spec import channels_last
+
+PassT = TypeVar("PassT", bound=ConvPass)
 
 _ORACLE_COLUMNS = 1 << 25  # elements; in float64 PyTorch unfolds a whole image, which can take gigabytes
 
@@ -53,7 +55,21 @@ def _onnx_epilogue(problem: Conv) -> list[str]:
     return ["Relu"] if problem.activation else []
 
 
-class Convolution(Workload[Conv]):
+class _Pass(Workload[PassT]):
+    has_vendor = True
+
+    def group(self, problem: PassT) -> str:
+        image = problem.operands[problem.inputs[0]]
+        return "channels last" if image.image_order == channels_last(image.ndim) else "channels first"
+
+    def fill(self, problem: PassT, name: str, data: str | None) -> Fill:
+        return Fill(math.prod(problem.sizes.w_shape[1:]) ** -0.5) if name == "w" else Fill()
+
+    def allows_tf32(self) -> bool:
+        return options.current().tf32 is not False  # cuDNN's default
+
+
+class Convolution(_Pass[Conv]):
     problem_type = Conv
     peers = (
         Peer("pytorch", _pytorch),
@@ -62,7 +78,6 @@ class Convolution(Workload[Conv]):
             "Conv", ("x", "w", "bias"), peers.onnx_convolution, constants=("w", "bias"), followers=_onnx_epilogue
         ),
     )
-    has_vendor = True
 
     def ours(self, problem: Conv, on_tensors: bool) -> Function:
         settings = problem.settings()
@@ -73,7 +88,7 @@ class Convolution(Workload[Conv]):
         columns = sizes.group_inputs * sizes.window.taps * sizes.pixels * sizes.batch
         return _pytorch(problem, math.ceil(columns / _ORACLE_COLUMNS) if problem.device == "cpu" else 1)
 
-    def gradients(self, problem: Conv, dy: Array, **inputs: Array) -> tuple[Array, ...]:
+    def gradients(self, problem: Conv, dy: Array, /, **inputs: Array) -> tuple[Array, ...]:
         x, w, settings = inputs["x"], inputs["w"], problem.settings()
         found = {
             "x": tw.conv_backward_data(dy, w, x.shape, **settings),
@@ -81,23 +96,57 @@ class Convolution(Workload[Conv]):
             "residual": dy,
         }
         if "bias" in inputs:
-            found["bias"] = dy.sum((0, *range(2, dy.ndim)), dtype=np.float64).astype(dy.dtype)
+            found["bias"] = _channel_sums(dy)
         return tuple(found[name] for name in inputs)
 
     def passes_of(self, problem: Conv) -> tuple[str, ...]:
         # A sum that rounds across an activation's kink changes its gradient wholly, so no oracle could check a step.
         return (FORWARD,) if problem.activation else self.passes
 
-    def group(self, problem: Conv) -> str:
-        return "channels last" if problem.x.image_order == channels_last(problem.x.ndim) else "channels first"
-
-    def fill(self, problem: Conv, name: str, data: str | None) -> Fill:
-        return Fill(math.prod(problem.w.shape[1:]) ** -0.5) if name == "w" else Fill()
-
-    def allows_tf32(self) -> bool:
-        return options.current().tf32 is not False  # cuDNN's default
-
-    def implied_inputs(self, backward: ConvBackwardData | ConvBackwardFilter) -> dict[str, Any]:
-        if isinstance(backward, ConvBackwardData):
-            return {"x": backward.dx, "bias": None}
+    def implied_inputs(self, backward: ConvBackwardFilter) -> dict[str, Any]:
         return {"w": backward.dw, "bias": backward.dbias}
+
+
+def _channel_sums(image: Array) -> Array:
+    return image.sum((0, *range(2, image.ndim)), dtype=np.float64).astype(image.dtype)
+
+
+def _transposed_settings(problem: ConvBackwardData) -> dict[str, Any]:
+    window = problem.sizes.window
+    axes = zip(window.padded, window.crop, window.output, window.stride, window.spans, strict=True)
+    extra = tuple(padded + crop - (size - 1) * stride - span for padded, crop, size, stride, span in axes)
+    return {
+        "stride": window.stride,
+        "output_padding": extra,
+        "dilation": window.dilation,
+        "groups": problem.sizes.groups,
+    }
+
+
+def _pytorch_transposed(problem: ConvBackwardData) -> Function:
+    from torch.nn import functional
+
+    window, settings = problem.sizes.window, _transposed_settings(problem)
+    if problem.flip or any(before != after for before, after in window.pairs):
+        raise Unsupported("it has neither flip nor uneven padding")
+    convolve = getattr(functional, f"conv_transpose{window.rank}d")
+    return lambda dy, w, bias=None: convolve(dy, w, bias, padding=window.before, **settings)
+
+
+class Transposed(_Pass[ConvBackwardData]):
+    """Backward-data, as the forward pass of a transposed convolution."""
+
+    problem_type = ConvBackwardData
+    peers = (Peer("pytorch", _pytorch_transposed),)
+
+    def ours(self, problem: ConvBackwardData, on_tensors: bool) -> Function:
+        if problem.flip:
+            return lambda dy, w: tw.conv_backward_data(dy, w, **problem.settings())
+        settings: dict[str, Any] = _transposed_settings(problem) | {"padding": problem.sizes.window.pairs}
+        return lambda dy, w, bias=None: tw.conv_transpose(dy, w, bias, **settings)
+
+    def gradients(self, problem: ConvBackwardData, ddx: Array, /, **inputs: Array) -> tuple[Array, ...]:
+        dy, w = inputs["dy"], inputs["w"]
+        settings: dict[str, Any] = problem.sizes.settings() | {"flip": problem.flip}
+        found = tw.conv(ddx, w, **settings), tw.conv_backward_filter(dy, ddx, w.shape, **settings)
+        return (*found, _channel_sums(ddx)) if "bias" in inputs else found

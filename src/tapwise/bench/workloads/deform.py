@@ -68,7 +68,7 @@ class Deform(Workload[DeformConv]):
         settings = problem.sizes.settings()
         return _with_autocast(problem, lambda **inputs: tw.deform_conv(**inputs, **settings))
 
-    def gradients(self, problem: DeformConv, dy: Array, **inputs: Array) -> tuple[Array, ...]:
+    def gradients(self, problem: DeformConv, dy: Array, /, **inputs: Array) -> tuple[Array, ...]:
         x, offset, w = inputs["x"], inputs["offset"], inputs["w"]
         settings: dict[str, Any] = problem.sizes.settings() | {"mask": inputs.get("mask")}
         found = dict(

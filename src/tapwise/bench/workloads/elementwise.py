@@ -54,7 +54,7 @@ class Activations(Workload[Activate]):
         activation = problem.activation
         return lambda x: tw.activation(x, activation)
 
-    def gradients(self, problem: Activate, dy: Array, **inputs: Array) -> tuple[Array, ...]:
+    def gradients(self, problem: Activate, dy: Array, /, **inputs: Array) -> tuple[Array, ...]:
         return (tw.activation_backward(dy, inputs["x"], problem.activation),)
 
     def fill(self, problem: Activate, name: str, data: str | None) -> Fill:

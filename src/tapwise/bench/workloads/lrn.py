@@ -40,7 +40,7 @@ class Normalisation(Workload[Lrn]):
         settings = problem.settings()
         return lambda x: tw.lrn(x, **settings)
 
-    def gradients(self, problem: Lrn, dy: Array, **inputs: Array) -> tuple[Array, ...]:
+    def gradients(self, problem: Lrn, dy: Array, /, **inputs: Array) -> tuple[Array, ...]:
         return (tw.lrn_backward(dy, inputs["x"], **problem.settings()),)
 
     def fill(self, problem: Lrn, name: str, data: str | None) -> Fill:
