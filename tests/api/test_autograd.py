@@ -33,17 +33,16 @@ def test_gradcheck_of_every_deformable_input():
     assert torch.autograd.gradcheck(deform, inputs, fast_mode=True, eps=1e-7)
 
 
-@pytest.mark.parametrize("name", ["activation", "binary", "permute"])
+@pytest.mark.parametrize("name", ["activation", "binary", "permute", "lrn"])
 def test_second_derivatives_where_they_exist(name):
     x = randn(*IMAGE, dtype=torch.float64).requires_grad_()
     assert torch.autograd.gradgradcheck(FORWARD_CALLS[name], x, fast_mode=True)
 
 
-@pytest.mark.parametrize("name", ["deform_conv", "lrn"])
-def test_other_second_derivatives_raise(name):
+def test_the_second_derivative_of_deformable_convolution_raises():
     x = randn(*IMAGE).requires_grad_()
-    (dx,) = torch.autograd.grad(FORWARD_CALLS[name](x).square().sum(), x, create_graph=True)
-    with pytest.raises(NotImplementedError, match=f"derivative of {name}_backward"):
+    (dx,) = torch.autograd.grad(FORWARD_CALLS["deform_conv"](x).square().sum(), x, create_graph=True)
+    with pytest.raises(NotImplementedError, match="derivative of deform_conv_backward"):
         (dx.sum() + x.sum()).backward()
 
 
@@ -129,7 +128,7 @@ def test_no_tensor_outlives_its_graph(function):
         gc.enable()
 
 
-def test_torch_compile_breaks_its_graph_around_each_call(device):
+def test_torch_compile_breaks_its_graph_around_plans_and_writes(device):
     _, offset, w, bias, mask = layer(device)
     plan = tw.plan(tw.activation, randn(*IMAGE, device=device), "silu")
 

@@ -78,7 +78,7 @@ def test_a_result_may_be_changed_in_place(device, batch):
     assert_same_step(lambda x, w: ours(x, w).relu_(), lambda x, w: theirs(x, w).relu(), x, w)
 
 
-def test_torch_compile_breaks_its_graph_around_each_call(device):
+def test_torch_compile(device):
     def model(x, w):
         x = tapwise.torch.conv2d(x.sin(), w, padding="same")
         x = tapwise.torch.conv_transpose2d(x[0], w)
@@ -87,6 +87,6 @@ def test_torch_compile_breaks_its_graph_around_each_call(device):
     torch.compiler.reset()
     arrays = randn(2, 4, 6, 7, device=device), randn(4, 4, 3, 3, device=device) / 6
     for actual, expected in zip(
-        step(torch.compile(model, backend="eager"), *arrays), step(model, *arrays), strict=True
+        step(torch.compile(model, backend="eager", fullgraph=True), *arrays), step(model, *arrays), strict=True
     ):
         assert_close(actual, expected, "float32")

@@ -32,6 +32,7 @@ class TorchKind(Kind):
     noun = "a PyTorch tensor"
     array_type = Tensor
     address = staticmethod(Tensor.data_ptr)  # type: ignore[assignment]
+    is_watched = staticmethod(torch_private.dispatch_modes)  # type: ignore[assignment]
 
     def key(self, arrays: Sequence[Array], family: str | None) -> Hashable:
         key: list[Any] = [

@@ -1,4 +1,4 @@
-"""Every use of a private part of PyTorch. Each replaces a public call that is too slow to make on every launch."""
+"""Every use of a private part of PyTorch. Each has no public form, or one too slow to call at every launch."""
 
 import functools
 import operator
@@ -33,13 +33,42 @@ onednn_precision: Callable[[], str] = functools.partial(_C._get_fp32_precision_g
 cudnn_is_deterministic: Callable[[], bool] = _C._get_cudnn_deterministic
 #: `torch.is_autocast_enabled(device_type)` for any type of device.
 any_autocast: Callable[[], bool] = _C._is_any_autocast_enabled
+#: How many dispatch modes are active. Every tracer but TorchScript's works through them.
+dispatch_modes: Callable[[], int] = _C._len_torch_dispatch_stack
+#: A context in which operators skip their autograd kernels.
+below_autograd: Callable[[], AbstractContextManager[None]] = _C._AutoDispatchBelowAutograd
+
+#: `torch.jit.is_tracing()`.
+is_jit_tracing: Callable[[], bool] = _C._is_tracing
+#: Whether a transform of `torch.func` is active.
+within_torch_func: Callable[[], bool] = _C._are_functorch_transforms_active
+#: A context that gives a `torch.library.Library`, and takes its kernels out of the dispatcher at the end.
+scoped_library: Callable[[str, str], AbstractContextManager[Any]] = torch.library._scoped_library
 
 _Key = _C.DispatchKey
+# No tensor has this key, so excluding it only marks the thread. Dispatch modes exclude those above Python's.
+_MARK = _C._dispatch_key_parse("CustomRNGKeyId")
 _ABOVE_KERNELS = _Key.AutogradFunctionality, _Key.ADInplaceOrView, _Key.AutocastCPU, _Key.AutocastCUDA
-#: A context like `torch.no_grad()` with autocast off, in which no result is tracked as a view.
+#: A context like `torch.no_grad()` with autocast off, in which no result is tracked as a view and
+#: `install()` reroutes nothing.
 plain_dispatch: Callable[[], AbstractContextManager[None]] = functools.partial(
-    _C._ExcludeDispatchKeyGuard, functools.reduce(operator.or_, map(_C.DispatchKeySet, _ABOVE_KERNELS))
+    _C._ExcludeDispatchKeyGuard, functools.reduce(operator.or_, map(_C.DispatchKeySet, (*_ABOVE_KERNELS, _MARK)))
 )
+is_plain_dispatch: Callable[[], bool] = functools.partial(_C._dispatch_tls_is_dispatch_key_excluded, _MARK)
+
+
+def has_kernel(operator: str, key: str) -> bool:
+    """Whether `torch.library.get_kernel` has one to give."""
+    return bool(_C._dispatch_has_kernel(operator) and _C._dispatch_has_computed_kernel_for_dispatch_key(operator, key))
+
+
+def is_ordinary(tensor: torch.Tensor) -> bool:
+    """Whether it is a dense tensor or a tracer's stand-in for one, not a subclass that implements operators itself."""
+    from torch._subclasses import fake_tensor, functional_tensor
+
+    is_stand_in = isinstance(tensor, fake_tensor.FakeTensor | functional_tensor.FunctionalTensor)
+    is_plain = is_stand_in or not _C._dispatch_keys(tensor).has(_Key.Python)
+    return is_plain and tensor.layout is torch.strided and not tensor.is_nested
 
 
 def onednn_supports(dtype: str) -> bool:

@@ -21,9 +21,14 @@ def _second_gradient(call: Recorded, saved: Sequence[Array], wanted: Sequence[bo
     return ddy, None if curvature is None else ddx * dy * curvature(x, *function.coefficients)
 
 
-FORWARD = Operator(Activate, Activate.inputs, ("kind",), Activate.outputs, gradient=_gradient)
+FORWARD = Operator("activation", Activate, Activate.inputs, ("kind",), Activate.outputs, gradient=_gradient)
 BACKWARD = Operator(
-    ActivateBackward, ActivateBackward.inputs, ("kind",), ActivateBackward.outputs, gradient=_second_gradient
+    "activation_backward",
+    ActivateBackward,
+    ActivateBackward.inputs,
+    ("kind",),
+    ActivateBackward.outputs,
+    gradient=_second_gradient,
 )
 
 

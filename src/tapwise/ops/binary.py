@@ -34,6 +34,7 @@ def _share(problem: Binary, saved: Sequence[Array], side: int, dy: Array) -> Arr
 
 
 _BINARY = Operator(
+    "binary",
     Binary,
     Binary.inputs,
     ("op", "scales"),

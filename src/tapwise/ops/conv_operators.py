@@ -39,21 +39,21 @@ class _Passes:
         self._is_moved = self._layout is not None and self._layout.endswith("C")
 
     def forward(self, x: Array, w: Array) -> Array:
-        return _FORWARD_PASS.call((x, w, None, None), self._sliding, options=self._options)
+        return FORWARD_PASS.call((x, w, None, None), self._sliding, options=self._options)
 
     def data(self, dy: Array, w: Array, like: Spec) -> Array:
         batch, channels, *image = like.shape
         shape = (batch, *image, channels) if self._is_moved else like.shape
-        return _DATA_PASS.call((dy, w), (shape, like.image_order, *self._sliding), options=self._options)
+        return DATA_PASS.call((dy, w), (shape, like.image_order, *self._sliding), options=self._options)
 
     def filter(self, dy: Array, x: Array, like: Spec) -> Array:
-        return _FILTER_PASS.call((dy, x), (like.shape, like.image_order, *self._sliding), options=self._options)
+        return FILTER_PASS.call((dy, x), (like.shape, like.image_order, *self._sliding), options=self._options)
 
     def filter_and_bias(self, dy: Array, x: Array, like: Spec) -> tuple[Array, Array]:
         if kind_of("dy", dy).is_traced((dy, x)):  # a node of the graph has one result
             return self.filter(dy, x, like), self.bias(dy)
         settings = (like.shape, like.image_order, *self._sliding)
-        gradients: tuple[Array, Array] = _FILTER_AND_BIAS_PASS.call((dy, x), settings, options=self._options)
+        gradients: tuple[Array, Array] = FILTER_AND_BIAS_PASS.call((dy, x), settings, options=self._options)
         return gradients
 
     def bias(self, dy: Array) -> Array:
@@ -154,6 +154,7 @@ def _for_gradients(public: Operator, create: Callable[..., ConvPass], **changes:
 
 
 FORWARD = Operator(
+    "conv",
     Conv,
     arrays=Conv.inputs,
     settings=(*_SLIDING, "activation"),
@@ -165,6 +166,7 @@ FORWARD = Operator(
     detour=_forward_detour,
 )
 TRANSPOSED = Operator(
+    "conv_transpose",
     ConvBackwardData,
     arrays=("x", "w", "bias"),
     settings=("stride", "padding", "output_padding", "dilation", "groups", "layout"),
@@ -177,15 +179,30 @@ TRANSPOSED = Operator(
     saves=_factors,
 )
 BACKWARD_DATA = Operator(
-    ConvBackwardData, ("dy", "w"), ("x_shape", *_SLIDING), ("dx",), casts=True, gradient=_data_gradient
+    "conv_backward_data",
+    ConvBackwardData,
+    ("dy", "w"),
+    ("x_shape", *_SLIDING),
+    ("dx",),
+    casts=True,
+    gradient=_data_gradient,
 )
 BACKWARD_FILTER = Operator(
-    ConvBackwardFilter, ("dy", "x"), ("w_shape", *_SLIDING), ("dw",), casts=True, gradient=_filter_gradient
+    "conv_backward_filter",
+    ConvBackwardFilter,
+    ("dy", "x"),
+    ("w_shape", *_SLIDING),
+    ("dw",),
+    casts=True,
+    gradient=_filter_gradient,
 )
 
-_FORWARD_PASS = replace(FORWARD, settings=(*_SLIDING, "crop"), casts=False)
-_DATA_PASS = _for_gradients(BACKWARD_DATA, ConvBackwardData.create)
-_FILTER_PASS = _for_gradients(BACKWARD_FILTER, ConvBackwardFilter.create)
-_FILTER_AND_BIAS_PASS = _for_gradients(
-    BACKWARD_FILTER, partial(ConvBackwardFilter.create, with_bias=True), results=ConvBackwardFilter.outputs
+FORWARD_PASS = replace(FORWARD, name="conv_pass", settings=(*_SLIDING, "crop"), casts=False)
+DATA_PASS = _for_gradients(BACKWARD_DATA, ConvBackwardData.create, name="conv_data_pass")
+FILTER_PASS = _for_gradients(BACKWARD_FILTER, ConvBackwardFilter.create, name="conv_filter_pass")
+FILTER_AND_BIAS_PASS = _for_gradients(
+    BACKWARD_FILTER,
+    partial(ConvBackwardFilter.create, with_bias=True),
+    name="conv_filter_and_bias_pass",
+    results=ConvBackwardFilter.outputs,
 )

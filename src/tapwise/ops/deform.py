@@ -25,6 +25,7 @@ def _gradient(call: Recorded, saved: Sequence[Array], wanted: Sequence[bool], dy
 
 
 FORWARD = Operator(
+    "deform_conv",
     DeformConv,
     arrays=DeformConv.inputs,
     settings=_SETTINGS,
@@ -34,6 +35,7 @@ FORWARD = Operator(
     gradient=_gradient,
 )
 _BACKWARD = Operator(
+    "deform_conv_backward",
     DeformConvBackward,
     arrays=DeformConvBackward.inputs,
     settings=("want", "bias_dtype", *_SETTINGS),
@@ -41,6 +43,7 @@ _BACKWARD = Operator(
     optional=("mask",),
 )
 _BACKWARD_DATA = Operator(
+    "deform_conv_backward_data",
     DeformConvBackward,
     arrays=DeformConvBackward.inputs,
     settings=_SETTINGS,
@@ -50,6 +53,7 @@ _BACKWARD_DATA = Operator(
     autocasts=True,
 )
 _BACKWARD_FILTER = Operator(
+    "deform_conv_backward_filter",
     DeformConvBackward,
     arrays=("dy", "x", "offset", "mask"),
     settings=("w_shape", *_SETTINGS),

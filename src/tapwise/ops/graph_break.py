@@ -1,4 +1,4 @@
-"""Keeps tapwise's calls out of the graphs of `torch.compile`. It is imported when that first meets one."""
+"""Keeps plans and calls with `out=` out of the graphs of `torch.compile`. It is imported when that first meets one."""
 
 from collections.abc import Callable
 from typing import Any

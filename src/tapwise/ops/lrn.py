@@ -13,8 +13,18 @@ def _gradient(call: Recorded, saved: Sequence[Array], wanted: Sequence[bool], dy
     return (_BACKWARD.call((dy, *saved), call.settings, options=call.options),)
 
 
-_FORWARD = Operator(Lrn, Lrn.inputs, _SETTINGS, Lrn.outputs, gradient=_gradient)
-_BACKWARD = Operator(LrnBackward, LrnBackward.inputs, _SETTINGS, LrnBackward.outputs)
+def _second_gradient(call: Recorded, saved: Sequence[Array], wanted: Sequence[bool], ddx: Array) -> Sequence[Array]:
+    from tapwise.ops.autograd.formulas import lrn_second_gradient
+
+    axis = -1 if (call.settings[-1] or "").endswith("C") else 1
+    dy, x, ddx = (tensor.movedim(axis, 1) for tensor in (*saved, ddx))
+    return [gradient.movedim(1, axis) for gradient in lrn_second_gradient(dy, x, ddx, call.problem.norm)]
+
+
+_FORWARD = Operator("lrn", Lrn, Lrn.inputs, _SETTINGS, Lrn.outputs, gradient=_gradient)
+_BACKWARD = Operator(
+    "lrn_backward", LrnBackward, LrnBackward.inputs, _SETTINGS, LrnBackward.outputs, gradient=_second_gradient
+)
 
 
 @_FORWARD.implements

@@ -28,7 +28,7 @@ _MARSHAL_VERSION = 2  # the last whose bytes do not depend on reference counts
 Run = Callable[[tuple[Array, ...]], Any]
 
 
-@dataclass(slots=True)
+@dataclass(slots=True, eq=False)
 class Recorded:
     """A call that has been validated and planned, without its data."""
 
@@ -38,8 +38,17 @@ class Recorded:
     options: Options
     switches: Switches
     run: Run
-    is_shortcut: bool  # `run` is one call of the array library, which could differentiate it by itself
+    is_shortcut: bool = False  # `run` is one call of the array library, which could differentiate it by itself
+    algorithm: str | None = None  # None in a trace, where the choice is left to the run
     traced: Run | None = None  # `run` where a gradient is required; worked out when one first is
+
+    def trace(self, arrays: tuple[Array, ...]) -> Any:
+        """Runs as a part of autograd's graph."""
+        if self.traced is None:
+            from tapwise.ops.autograd import record
+
+            self.traced = self.operator.detour(self) or (lambda arrays: record(self, *arrays))
+        return self.traced(arrays)
 
 
 #: From the record of a call, the arrays that it saved, whether each one's gradient is wanted, and the gradient
@@ -54,6 +63,7 @@ class Operator:
     All names are keywords of `create`, but for the setting `layout`, which permutes the problem's `images`.
     """
 
+    name: str  # in a traced graph it is `torch.ops.tapwise.<name>`
     problem_type: type[Problem]
     arrays: tuple[str, ...]
     settings: tuple[str, ...]
@@ -71,6 +81,9 @@ class Operator:
     detour: Callable[[Recorded], Run | None] = lambda call: None
     _calls: dict[Hashable, Recorded] = field(default_factory=dict, init=False, repr=False)
 
+    def __post_init__(self) -> None:
+        BY_NAME[self.name] = self
+
     def implements(self, function: FunctionT) -> FunctionT:
         """Decorates the public function, so that `tw.plan` and `tw.algorithms` can take it."""
         OPERATORS[function] = self
@@ -86,9 +99,9 @@ class Operator:
     ) -> Any:
         """The result, or a tuple if there are several. A repeated call costs a look-up, allocations and launches."""
         if is_compiling():
-            from tapwise.ops import graph_break
+            from tapwise.ops.autograd import dynamo
 
-            return graph_break.run(self.call, arrays, settings, out, blend, options)
+            return dynamo.call(self, arrays, settings, out, blend)
         kind = kind_of(self.arrays[0], arrays[0])
         options = options or current()
         if self.autocasts:
@@ -97,21 +110,28 @@ class Operator:
             arrays += self.unpack_out(out, blend)
         elif self.casts:
             arrays = kind.autocasted(arrays)
+        if kind.is_watched() and out is None:
+            from tapwise.ops.autograd import registered
+
+            return registered.call(self, arrays, settings)
+
+        call = self.find(kind, arrays, settings, blend, options)
+        if not kind.is_traced(arrays):
+            return call.run(arrays)
+        if out is not None:
+            raise self.untraceable()
+        return (call.traced or call.trace)(arrays)
+
+    def find(self, kind: Kind, arrays: Sequence[Array], settings: Any, blend: Any, options: Options) -> Recorded:
+        """The record of a call whose arguments autocast has had its say on."""
         try:
             call = self._calls[self._key(kind, arrays, settings, blend, options)]
         except Exception:  # a new call or a wrong one: `_prepare` finds out which
             call = None
         call = call or self._prepare(kind, arrays, settings, blend, options)
-
-        if not kind.is_traced(arrays):
-            return call.run(arrays)
-        if out is not None:
-            raise self.untraceable()
-        if call.traced is None:
-            from tapwise.ops.autograd import record
-
-            call.traced = self.detour(call) or (lambda arrays: record(call, *arrays))
-        return call.traced(arrays)
+        for observe in OBSERVERS:
+            observe(call)
+        return call
 
     def _key(self, kind: Kind, arrays: Sequence[Array], settings: Any, blend: Any, options: Options) -> Hashable:
         return kind.key(arrays, self.problem_type.switches), marshal.dumps((settings, blend), _MARSHAL_VERSION), options
@@ -132,7 +152,7 @@ class Operator:
         is_plain = self.casts and given.keys() <= set(self.arrays) and request.specs == problem.operands
         shortcut = solution.algorithm.shortcut(problem, solution.config) if is_plain else None
         run = shortcut or Binding(request, solution, kind, given, None).run
-        call = Recorded(self, problem, settings, options, switches, run, is_shortcut=shortcut is not None)
+        call = Recorded(self, problem, settings, options, switches, run, shortcut is not None, solution.name)
         key = self._key(kind, arrays, settings, blend, options)
         return call if solution.is_provisional else remember(self._calls, key, call)
 
@@ -160,6 +180,8 @@ class Operator:
 
 
 OPERATORS: dict[Callable[..., Any], Operator] = {}
+BY_NAME: dict[str, Operator] = {}
+OBSERVERS: list[Callable[[Recorded], None]] = []  # each is told of every call that is about to run
 
 
 def present(names: Sequence[str], arrays: Sequence[Array]) -> dict[str, Array]:

@@ -12,7 +12,7 @@ from tapwise.problems.problem import check_shape
 from tapwise.problems.relayout import Relayout
 from tapwise.problems.spec import Spec
 
-RELAYOUT = Operator(Relayout, Relayout.inputs, (), Relayout.outputs, destination="dst")
+RELAYOUT = Operator("relayout", Relayout, Relayout.inputs, (), Relayout.outputs, destination="dst")
 
 
 @RELAYOUT.implements
@@ -59,6 +59,7 @@ def _permute_gradient(call: Recorded, saved: Sequence[Array], wanted: Sequence[b
 
 
 _PERMUTE = Operator(
+    "permute",
     Relayout,
     ("x",),
     ("axes",),

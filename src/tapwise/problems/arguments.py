@@ -9,12 +9,13 @@ import numpy as np
 
 from tapwise.errors import ArgumentError
 
-_PLAIN_INTEGER = frozenset({int})
+#: The types that `integers` leaves as they are. A tracer adds that of its symbolic sizes.
+SIZE_TYPES: set[type] = {int}
 
 
 def plain(value: Any) -> Any:
     """`value` with built-in numbers, strings and tuples in place of their look-alikes, such as NumPy's numbers."""
-    if value is None or type(value) in (int, float, str, bool):
+    if value is None or type(value) in SIZE_TYPES or type(value) in (float, str, bool):
         return value
     if is_sequence(value) or isinstance(value, range) or (isinstance(value, np.ndarray) and value.ndim):
         return tuple(map(plain, value))
@@ -33,9 +34,9 @@ def integer(name: str, value: Any, least: int | None = None) -> int:
 
 def integers(name: str, values: Any, least: int | None = None) -> tuple[int, ...]:
     """`values` as a tuple of ints, each at least `least`."""
-    is_plain = type(values) is tuple and _PLAIN_INTEGER.issuperset(map(type, values))  # the usual case, and a quick one
+    is_plain = type(values) is tuple and SIZE_TYPES.issuperset(map(type, values))  # the usual case, and a quick one
     are_integers = is_plain or (is_sequence(values) and all(map(_is_integer, values)))
-    if not are_integers or (least is not None and values and min(values) < least):
+    if not are_integers or (least is not None and any(value < least for value in values)):
         bound = "" if least is None else f" of at least {least}"
         raise ArgumentError(f"{name} is {values!r}; expected a sequence of integers{bound}")
     return tuple(values if is_plain else map(int, values))
@@ -53,7 +54,7 @@ def per_axis(name: str, value: Any, rank: int, least: int) -> tuple[int, ...]:
 def check_64_bits(**values: Sequence[int]) -> None:
     """Kernels receive their settings as signed 64-bit integers."""
     for name, amounts in values.items():
-        if max(amounts) >= 2**63:
+        if any(amount >= 2**63 for amount in amounts):
             raise ArgumentError(f"{name} holds {max(amounts)}; expected less than 2**63")
 
 

@@ -37,7 +37,7 @@ class Window:
         arguments.check_64_bits(stride=stride, dilation=dilation, padding=before + after)
         after = tuple(map(operator.sub, after, arguments.per_axis("crop", crop, len(image), least=0)))
         window = cls(image, kernel, stride, dilation, before, after)
-        if min(window.output) < 1:
+        if any(size < 1 for size in window.output):
             raise ArgumentError(
                 f"the kernel {kernel} with dilation {dilation} spans {spans}; expected it to fit the input {image} "
                 f"with padding {padding!r}, which spans {window.padded}"
@@ -62,7 +62,7 @@ class Window:
         pairs = _padding_pairs(padding, scaled, spans, stride)
         axes = zip(scaled, stride, spans, pairs, extra, strict=True)
         image = scaled if is_same else tuple(size - step + span - sum(pair) + e for size, step, span, pair, e in axes)
-        if min(image) < 1:
+        if any(size < 1 for size in image):
             raise ArgumentError(f"padding is {padding!r}, which leaves a result of size {image}; expected at least 1")
         # An output padding of a whole stride would make room for one more window.
         crop = tuple(max(amount + 1 - step, 0) for amount, step in zip(extra, stride, strict=True))

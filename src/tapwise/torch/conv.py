@@ -7,7 +7,7 @@ from typing import Any
 import torch
 from torch import Tensor
 
-from tapwise.arrays.torch_private import FunctionT, convolution_format, never_compile
+from tapwise.arrays.torch_private import FunctionT, convolution_format
 from tapwise.errors import ArgumentError
 from tapwise.ops.conv_operators import FORWARD, TRANSPOSED, in_order
 from tapwise.ops.deform import PerAxis
@@ -17,7 +17,7 @@ from tapwise.problems.conv import Conv, ConvBackwardData, ConvPass
 from tapwise.problems.spec import Spec, channels_last
 
 
-def _create(transposed: bool, *, x: Spec, w: Spec, padding: Any, **others: Any) -> ConvPass:
+def create_like_torch(transposed: bool, *, x: Spec, w: Spec, padding: Any, **others: Any) -> ConvPass:
     """The problem of `tw.conv` or `tw.conv_transpose`, with PyTorch's paddings only and its result's memory order."""
     if isinstance(padding, str) and not transposed:
         arguments.one_of("padding", padding, ("valid", "same"))
@@ -40,8 +40,8 @@ def _create(transposed: bool, *, x: Spec, w: Spec, padding: Any, **others: Any) 
     return in_order(problem, range(x.ndim) if is_first else channels_last(x.ndim))
 
 
-_FORWARD = replace(FORWARD, create=partial(_create, False))
-_TRANSPOSED = replace(TRANSPOSED, create=partial(_create, True))
+LIKE_CONV = replace(FORWARD, name="torch_conv", create=partial(create_like_torch, False))
+LIKE_CONV_TRANSPOSE = replace(TRANSPOSED, name="torch_conv_transpose", create=partial(create_like_torch, True))
 
 
 def _call(operator: Operator, rank: int, input: Tensor, others: tuple[Any, ...], settings: tuple[Any, ...]) -> Tensor:
@@ -66,7 +66,7 @@ def _convolution(rank: int) -> Any:
         groups: int = 1,
     ) -> Tensor:
         settings = (stride, padding, dilation, groups, False, None, None)
-        return _call(_FORWARD, rank, input, (weight, bias, None), settings)
+        return _call(LIKE_CONV, rank, input, (weight, bias, None), settings)
 
     return _named(conv, rank)
 
@@ -83,7 +83,7 @@ def _transposed(rank: int) -> Any:
         dilation: PerAxis = 1,
     ) -> Tensor:
         settings = (stride, padding, output_padding, dilation, groups, None)
-        return _call(_TRANSPOSED, rank, input, (weight, bias), settings)
+        return _call(LIKE_CONV_TRANSPOSE, rank, input, (weight, bias), settings)
 
     return _named(conv_transpose, rank)
 
@@ -92,9 +92,8 @@ def _named(function: FunctionT, rank: int) -> FunctionT:
     family = function.__name__
     function.__name__ = function.__qualname__ = f"{family}{rank}d"
     function.__doc__ = f"`torch.nn.functional.{family}{rank}d` on `tapwise.{family}`, with the same result strides."
-    return never_compile(function)
+    return function
 
 
-never_compile(_call)
 conv1d, conv2d, conv3d = _convolution(1), _convolution(2), _convolution(3)
 conv_transpose1d, conv_transpose2d, conv_transpose3d = _transposed(1), _transposed(2), _transposed(3)

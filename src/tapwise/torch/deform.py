@@ -7,7 +7,6 @@ from typing import Any
 import torch
 from torch import Tensor, nn
 
-from tapwise.arrays.torch_private import never_compile
 from tapwise.errors import ArgumentError
 from tapwise.ops.deform import FORWARD, PerAxis
 from tapwise.problems import arguments
@@ -23,13 +22,12 @@ def _create(*, x: Spec, w: Spec, groups: None, **others: Any) -> DeformConv:
         raise ArgumentError(
             f"weight has shape {w.shape}; expected its second axis to divide the input's {x.shape[1]} channels"
         )
-    return DeformConv.create(x=x, w=w, groups=x.shape[1] // w.shape[1], contiguous=True, **others)
+    return DeformConv.create(x=x, w=w, groups=int(x.shape[1] // w.shape[1]), contiguous=True, **others)
 
 
-_LIKE_TORCHVISION = replace(FORWARD, create=_create)
+_LIKE_TORCHVISION = replace(FORWARD, name="torchvision_deform_conv", create=_create)
 
 
-@never_compile
 def deform_conv2d(
     input: Tensor,
     offset: Tensor,
@@ -82,7 +80,6 @@ class DeformConv2d(nn.Module):
             bound = 1 / math.sqrt(math.prod(self.weight.shape[1:]))
             nn.init.uniform_(self.bias, -bound, bound)
 
-    @never_compile
     def forward(self, input: Tensor, offset: Tensor, mask: Tensor | None = None) -> Tensor:
         return deform_conv2d(input, offset, self.weight, self.bias, self.stride, self.padding, self.dilation, mask)
 

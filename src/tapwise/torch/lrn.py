@@ -3,12 +3,10 @@
 import torch
 from torch import Tensor
 
-from tapwise.arrays.torch_private import never_compile
 from tapwise.errors import ArgumentError
 from tapwise.ops.lrn import lrn
 
 
-@never_compile
 def local_response_norm(input: Tensor, size: int, alpha: float = 1e-4, beta: float = 0.75, k: float = 1.0) -> Tensor:
     """`torch.nn.functional.local_response_norm`: `tapwise.lrn` across channels, with any number of spatial axes."""
     if not isinstance(input, Tensor):

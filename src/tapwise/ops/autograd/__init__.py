@@ -23,7 +23,8 @@ class Tapwise(torch.autograd.Function):
         call = ctx.call
         if call.operator.gradient is None:
             raise NotImplementedError(f"tapwise does not implement the derivative of {call.problem.name}")
-        if dy.is_neg() or dy.is_conj() or not dy.data_ptr():  # autograd may hand over signs and zeros lazily
+        # Autograd may hand over signs and zeros lazily. The dispatcher resolves both for a registered operator.
+        if not torch_private.dispatch_modes() and (dy.is_neg() or dy.is_conj() or not dy.data_ptr()):
             dy = dy.clone()
         return None, *call.operator.gradient(call, ctx.saved_tensors, ctx.needs_input_grad[1:], dy)
 
