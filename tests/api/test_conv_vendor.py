@@ -49,7 +49,7 @@ def test_it_declines_past_2_to_the_31_bytes():
 @pytest.mark.parametrize("flag", [False, True])
 @pytest.mark.parametrize("option", [False, True])
 def test_on_a_gpu_it_is_chosen_unless_the_options_disagree_with_the_flags(dtype, flag, option):
-    problem = parse("conv x=2x4x6x7 w=3x4x3x3", dtype=dtype, device="cuda")
+    problem = parse("conv x=2x32x6x7 w=32x32x3x3", dtype=dtype, device="cuda")
 
     def chosen(options, tf32, switches):
         return chooser.choose(problem, options, Target(4, "sm_90", 2**17, tf32, switches)).name == "vendor"

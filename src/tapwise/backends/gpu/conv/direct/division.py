@@ -146,8 +146,8 @@ class Division:
         return Pattern.of(rows, columns, shape, registers, layer.sums_taps)
 
     def strides(self, view: View) -> Strides:
-        image, channel, *axes = lifted(view, len(self.axes)).spec.strides
-        return Strides(image, stride(channel, 1), tuple(stride(step, 1) for step in reversed(axes)))
+        image, channel, depth, height, width = lifted(view, 3).spec.strides
+        return Strides(image, stride(channel, 1), stride(width, 1), stride(height, 1), depth)
 
 
 def _axis(slide: Slide, tile: int, is_held: bool) -> Axis:

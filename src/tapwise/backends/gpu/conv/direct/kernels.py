@@ -47,7 +47,9 @@ class Strides(NamedTuple):
 
     image: int
     channel: Multiple | Constant
-    axes: tuple[Multiple | Constant, ...]
+    width: Multiple | Constant
+    height: Multiple | Constant
+    depth: int
 
 
 @triton.jit
@@ -86,8 +88,9 @@ def _turn(turn, firsts, axes):
 @triton.jit
 def _start(strides, image, channel, positions):
     start = image * strides.image + channel * strides.channel
-    for k in tl.static_range(len(positions)):
-        start += positions[k] * strides.axes[k]
+    start += positions[0] * strides.width + positions[1] * strides.height
+    if len(positions) == 3:
+        start += positions[2] * strides.depth
     return start
 
 
@@ -103,7 +106,7 @@ def _bounds(positions, sizes, live):
 def _access(array, strides, start, bounds, ROW: tl.constexpr, PIECE: tl.constexpr):
     """Pointers to a piece, and whether it lies within the bounds."""
     one = tl.full((), 1, start.dtype)
-    start += one * ROW * strides.axes[1] + one * PIECE[0] * strides.axes[0] + one * PIECE[1] * strides.channel
+    start += one * ROW * strides.height + one * PIECE[0] * strides.width + one * PIECE[1] * strides.channel
     inside = within(bounds[0] + PIECE[0], bounds[1]) & within(bounds[2] + ROW, bounds[3])
     return indexing.vectors(array, start, PIECE[2]), inside[:, None]
 
