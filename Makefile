@@ -1,5 +1,5 @@
 # Each target first makes .venv and installs what it needs. Pass options on with ARGS="...".
-PYTHON ?= python3
+PYTHON ?= python$(shell cat .python-version)
 BIN := .venv/bin
 
 .PHONY: test demo

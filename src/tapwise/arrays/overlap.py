@@ -21,6 +21,6 @@ def overlap(first: tuple[Spec, int], second: tuple[Spec, int]) -> bool:
     try:
         # These arrays are compared but never read, so the memory may be a GPU's.
         arrays = [array_at(address, spec) for spec, address in (first, second)]
-        return np.shares_memory(arrays[0], arrays[1], _MAX_WORK)  # type: ignore[arg-type]
+        return np.shares_memory(arrays[0], arrays[1], _MAX_WORK)
     except np.exceptions.TooHardError:
         return True

@@ -4,12 +4,10 @@ import functools
 import operator
 from collections.abc import Callable
 from contextlib import AbstractContextManager
-from typing import Any, TypeVar
+from typing import Any
 
 import torch
 from torch.autograd import forward_ad
-
-FunctionT = TypeVar("FunctionT", bound=Callable[..., Any])
 
 _C: Any = torch._C
 
@@ -97,7 +95,7 @@ def applier(function: type[torch.autograd.Function]) -> Callable[..., Any]:
     return _C._FunctionBase.__dict__["apply"].__get__(None, function)  # type: ignore[no-any-return]
 
 
-def never_compile(function: FunctionT) -> FunctionT:
+def never_compile[FunctionT: Callable[..., Any]](function: FunctionT) -> FunctionT:
     """`torch.compiler.disable` for a function that breaks the graph, without a wrapper or the compiler's import."""
     frames = _C._dynamo.eval_frame
     skip = frames._FrameAction.SKIP

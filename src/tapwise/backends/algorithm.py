@@ -4,7 +4,7 @@ from __future__ import annotations
 
 from abc import ABC, abstractmethod
 from collections.abc import Callable, Iterable, Sequence
-from typing import TYPE_CHECKING, Any, Generic, NamedTuple, TypeAlias, TypeVar
+from typing import TYPE_CHECKING, Any, NamedTuple
 
 from tapwise.arrays.kind import Array, Switches
 from tapwise.problems.problem import Problem
@@ -22,13 +22,10 @@ ATTRIBUTES = (DETERMINISTIC, BATCH_INVARIANT, NAIVE, VENDOR)
 REPRODUCIBLE = frozenset({DETERMINISTIC, BATCH_INVARIANT})
 
 #: A back end's list: problem name, then algorithm name in order of preference, then "module.Class".
-Listing: TypeAlias = dict[str, dict[str, str]]
+type Listing = dict[str, dict[str, str]]
 
 #: From the inputs, with None for those that are absent, to a new result. The library may differentiate it.
-Shortcut: TypeAlias = Callable[[Sequence[Array]], Array]
-
-ProblemT = TypeVar("ProblemT", bound=Problem)
-ConfigT = TypeVar("ConfigT")
+type Shortcut = Callable[[Sequence[Array]], Array]
 
 
 class Target(NamedTuple):
@@ -47,7 +44,7 @@ class Declined(Exception):
     """An algorithm does not solve a problem. The message tells the user why."""
 
 
-class Solver(ABC, Generic[ProblemT, ConfigT]):
+class Solver[ProblemT: Problem, ConfigT](ABC):
     """Base class of algorithms: a stateless way to solve one type of problem.
 
     None of the methods touches data, compiles anything or sees an empty problem.
@@ -74,4 +71,4 @@ class Solver(ABC, Generic[ProblemT, ConfigT]):
         return None
 
 
-Algorithm: TypeAlias = Solver[Any, Any]
+type Algorithm = Solver[Any, Any]

@@ -6,12 +6,10 @@ import signal
 import threading
 from collections.abc import Callable
 from concurrent.futures import ProcessPoolExecutor
-from typing import Any, TypeVar
+from typing import Any
 
 from tapwise import environment
 from tapwise.arrays.samples import is_installed
-
-T = TypeVar("T")
 
 
 def pool(size: int) -> ProcessPoolExecutor:
@@ -25,7 +23,7 @@ class Worker:
         self._pool = pool(1)
         self._pool.submit(os.getpid)  # starts it, so that it loads PyTorch while others compile
 
-    def call(self, function: Callable[..., T], *args: Any) -> T:
+    def call[T](self, function: Callable[..., T], *args: Any) -> T:
         try:
             return self._pool.submit(function, *args).result()
         except Exception:

@@ -4,7 +4,7 @@ import inspect
 from abc import ABC, abstractmethod
 from collections.abc import Callable, Mapping
 from dataclasses import dataclass, field
-from typing import Any, ClassVar, Generic, TypeAlias, TypeVar
+from typing import Any, ClassVar
 
 from tapwise.arrays.kind import Array
 from tapwise.arrays.samples import Fill
@@ -15,9 +15,7 @@ from tapwise.problems.problem import Problem
 PASSES = FORWARD, STEP = ("forward", "step")
 
 #: Takes a problem's inputs by name and returns its result.
-Function: TypeAlias = Callable[..., Array]
-
-ProblemT = TypeVar("ProblemT", bound=Problem)
+type Function = Callable[..., Array]
 
 
 class Unsupported(Exception):
@@ -38,7 +36,7 @@ class Peer:
     stand_ins: Mapping[str, str] = field(default_factory=dict)  # the type to time in place of one that it refuses
 
 
-class Workload(ABC, Generic[ProblemT]):
+class Workload[ProblemT: Problem](ABC):
     problem_type: ClassVar[type[Problem]]
     #: The first is the one to beat. Run in float64 it is also the oracle, and its peak memory is the yardstick.
     peers: ClassVar[tuple[Peer, ...]]

@@ -7,9 +7,9 @@ import time
 from abc import ABC, abstractmethod
 from collections.abc import Callable, Iterable, Iterator, Sequence
 from contextlib import AbstractContextManager
-from typing import Any, TypeAlias
+from typing import Any
 
-Call: TypeAlias = Callable[[], Any]
+type Call = Callable[[], Any]
 
 _MOST_TURNS = 51
 _LONGEST_SPIN = 0.5  # seconds; OpenBLAS's workers spin for about 0.1 s, and OpenMP's for less

@@ -6,7 +6,7 @@ import contextlib
 import marshal
 from collections.abc import Callable, Hashable, Sequence
 from dataclasses import dataclass, field
-from typing import Any, TypeVar
+from typing import Any
 
 from tapwise.arrays import is_compiling, kind_of
 from tapwise.arrays.kind import Array, Kind, Switches
@@ -16,9 +16,6 @@ from tapwise.ops.binding import Binding
 from tapwise.ops.request import Request, solve
 from tapwise.problems import arguments
 from tapwise.problems.problem import Problem
-
-FunctionT = TypeVar("FunctionT", bound=Callable[..., Any])
-ValueT = TypeVar("ValueT")
 
 MEMO_SIZE = 4096  # distinct calls of one operator or plan; a few kilobytes each
 # Settings enter a key marshalled: that is quick, takes lists, and tells 1 from 1.0 and True at any depth.
@@ -84,7 +81,7 @@ class Operator:
     def __post_init__(self) -> None:
         BY_NAME[self.name] = self
 
-    def implements(self, function: FunctionT) -> FunctionT:
+    def implements[FunctionT: Callable[..., Any]](self, function: FunctionT) -> FunctionT:
         """Decorates the public function, so that `tw.plan` and `tw.algorithms` can take it."""
         OPERATORS[function] = self
         return function
@@ -188,7 +185,7 @@ def present(names: Sequence[str], arrays: Sequence[Array]) -> dict[str, Array]:
     return {name: array for name, array in zip(names, arrays, strict=False) if array is not None}
 
 
-def remember(memo: dict[Hashable, ValueT], key: Hashable, value: ValueT) -> ValueT:
+def remember[ValueT](memo: dict[Hashable, ValueT], key: Hashable, value: ValueT) -> ValueT:
     """Starting afresh bounds the memo without a lock, and without any cost to a look-up."""
     if len(memo) >= MEMO_SIZE:
         memo.clear()

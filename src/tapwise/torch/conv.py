@@ -1,5 +1,6 @@
 """Replacements for `torch.nn.functional.conv1d` to `conv3d`, and for their transposed forms."""
 
+from collections.abc import Callable
 from dataclasses import replace
 from functools import partial
 from typing import Any
@@ -7,7 +8,7 @@ from typing import Any
 import torch
 from torch import Tensor
 
-from tapwise.arrays.torch_private import FunctionT, convolution_format
+from tapwise.arrays.torch_private import convolution_format
 from tapwise.errors import ArgumentError
 from tapwise.ops.conv_operators import FORWARD, TRANSPOSED, in_order
 from tapwise.ops.deform import PerAxis
@@ -88,7 +89,7 @@ def _transposed(rank: int) -> Any:
     return _named(conv_transpose, rank)
 
 
-def _named(function: FunctionT, rank: int) -> FunctionT:
+def _named[FunctionT: Callable[..., Any]](function: FunctionT, rank: int) -> FunctionT:
     family = function.__name__
     function.__name__ = function.__qualname__ = f"{family}{rank}d"
     function.__doc__ = f"`torch.nn.functional.{family}{rank}d` on `tapwise.{family}`, with the same result strides."

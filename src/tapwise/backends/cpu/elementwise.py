@@ -2,7 +2,6 @@
 
 from abc import abstractmethod
 from collections.abc import Iterable
-from typing import TypeVar
 
 from tapwise.backends.algorithm import REPRODUCIBLE, Solver, Target
 from tapwise.backends.cpu import activations, simd
@@ -11,10 +10,8 @@ from tapwise.backends.cpu.mapping.kernel import Formula, add_mapping
 from tapwise.backends.schedule import Schedule
 from tapwise.problems.elementwise import Activate, ActivateBackward, Binary
 
-ProblemT = TypeVar("ProblemT", Activate, ActivateBackward, Binary)
 
-
-class _Elementwise(Solver[ProblemT, None]):
+class _Elementwise[ProblemT: (Activate, ActivateBackward, Binary)](Solver[ProblemT, None]):
     """One pass along the output's memory, for any strides and with no workspace."""
 
     @abstractmethod

@@ -2,7 +2,7 @@
 
 from abc import abstractmethod
 from collections.abc import Iterable
-from typing import Any, TypeAlias, TypeVar
+from typing import Any
 
 import triton
 import triton.language as tl
@@ -15,11 +15,10 @@ from tapwise.backends.gpu.mapping.task import Task
 from tapwise.backends.schedule import Schedule, View
 from tapwise.problems.elementwise import Activate, ActivateBackward, Binary
 
-Config: TypeAlias = flat.Config | tiles.Config
-ProblemT = TypeVar("ProblemT", Activate, ActivateBackward, Binary)
+type Config = flat.Config | tiles.Config
 
 
-class _Elementwise(Solver[ProblemT, Config]):
+class _Elementwise[ProblemT: (Activate, ActivateBackward, Binary)](Solver[ProblemT, Config]):
     """Follows the output's memory, in tiles if an input lies across it."""
 
     @abstractmethod

@@ -3,7 +3,6 @@
 import math
 from abc import abstractmethod
 from collections.abc import Iterable
-from typing import TypeAlias
 
 from tapwise.backends.algorithm import REPRODUCIBLE, Declined, Solver, Target
 from tapwise.backends.gpu import indexing
@@ -16,7 +15,7 @@ from tapwise.problems.spec import Spec
 WORD_BYTES = 8  # Triton's widest element
 LONG_RUN_BYTES = 128  # a cache line; shorter runs are better moved in tiles, which read their neighbours too
 
-Config: TypeAlias = flat.Config | tiles.Config | channels.Config
+type Config = flat.Config | tiles.Config | channels.Config
 
 
 class _Relayout(Solver[Relayout, Config]):

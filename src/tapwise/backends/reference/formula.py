@@ -8,14 +8,14 @@ import numpy as np
 from numpy.typing import NDArray
 
 from tapwise.arrays.kind import Frame
-from tapwise.backends.algorithm import DETERMINISTIC, NAIVE, ProblemT, Solver, Target
+from tapwise.backends.algorithm import DETERMINISTIC, NAIVE, Solver, Target
 from tapwise.backends.schedule import Schedule
-from tapwise.problems.problem import OVERWRITE
+from tapwise.problems.problem import OVERWRITE, Problem
 
 Values = NDArray[Any]
 
 
-class Formula(Solver[ProblemT, None]):
+class Formula[ProblemT: Problem](Solver[ProblemT, None]):
     """Reads the operands to the host, evaluates `compute` and writes back. Its temporaries are NumPy's own."""
 
     #: Whether `compute` receives its inputs in float64, or as they are stored.

@@ -2,7 +2,7 @@
 
 import math
 from dataclasses import replace
-from typing import Any, TypeVar
+from typing import Any
 
 import numpy as np
 
@@ -15,8 +15,6 @@ from tapwise.bench.workloads.elementwise import pytorch_activation
 from tapwise.engine import options
 from tapwise.problems.conv import Conv, ConvBackwardData, ConvBackwardFilter, ConvPass
 from tapwise.problems.spec import channels_last
-
-PassT = TypeVar("PassT", bound=ConvPass)
 
 _ORACLE_COLUMNS = 1 << 25  # elements; in float64 PyTorch unfolds a whole image, which can take gigabytes
 
@@ -55,7 +53,7 @@ def _onnx_epilogue(problem: Conv) -> list[str]:
     return ["Relu"] if problem.activation else []
 
 
-class _Pass(Workload[PassT]):
+class _Pass[PassT: ConvPass](Workload[PassT]):
     has_vendor = True
 
     def group(self, problem: PassT) -> str:

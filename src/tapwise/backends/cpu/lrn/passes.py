@@ -1,7 +1,7 @@
 """The two algorithms: they choose a memory order, cut tiles and claim buffers."""
 
 from collections.abc import Iterable
-from typing import Any, TypeVar
+from typing import Any
 
 import numpy as np
 
@@ -17,7 +17,6 @@ from tapwise.problems.problem import OVERWRITE
 from tapwise.problems.spec import channels_last
 
 Order = tuple[int, ...]
-PassT = TypeVar("PassT", Lrn, LrnBackward)
 
 TASKS_PER_WORKER = 8
 WORK_PER_ELEMENT = 16  # bytes that could be moved in the time that one sweep takes
@@ -84,7 +83,7 @@ class _Tiled:
             schedule.copy(result, out, later_blend)
 
 
-class _Pass(Solver[PassT, Order]):
+class _Pass[PassT: (Lrn, LrnBackward)](Solver[PassT, Order]):
     """The configuration is the memory order to work in. Operands that are not dense in it are copied."""
 
     def configs(self, problem: PassT, target: Target) -> Iterable[Order]:

@@ -1,7 +1,6 @@
 """Direct convolution with output channels in the lanes, for layers that have enough of them to fill vectors."""
 
 import math
-from typing import TypeVar
 
 from tapwise.backends.algorithm import DETERMINISTIC, REPRODUCIBLE, Declined, Solver, Target
 from tapwise.backends.conv import AsForward
@@ -12,13 +11,11 @@ from tapwise.backends.cpu.conv.epilogue import add_bias_gradient
 from tapwise.backends.schedule import Schedule, View
 from tapwise.problems.conv import Conv, ConvBackwardData, ConvBackwardFilter, ConvPass
 
-PassT = TypeVar("PassT", bound=ConvPass)
-
 LEAST_FILL, GOOD_FILL = 0.6, 0.8  # of the lanes
 MOST_SPAN = 16  # positions under a window for each of its taps
 
 
-class _Blocked(Solver[PassT, None]):
+class _Blocked[PassT: ConvPass](Solver[PassT, None]):
     def configs(self, problem: PassT, target: Target) -> list[None]:
         layer = BlockedLayer.of(problem, target)
         window, outputs = layer.sizes.window, layer.sizes.group_outputs

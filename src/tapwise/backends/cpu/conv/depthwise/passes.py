@@ -1,7 +1,6 @@
 """The algorithms for the three passes."""
 
 import math
-from typing import TypeVar
 
 from tapwise.backends.algorithm import DETERMINISTIC, REPRODUCIBLE, Declined, Solver, Target
 from tapwise.backends.conv import oriented
@@ -17,13 +16,11 @@ from tapwise.problems import dtypes
 from tapwise.problems.activation import Activation
 from tapwise.problems.conv import Conv, ConvBackwardData, ConvBackwardFilter, ConvPass
 
-PassT = TypeVar("PassT", bound=ConvPass)
-
 TASKS_PER_WORKER = 4  # so that a thread that starts late holds nobody up
 FILTER_TASKS = 32  # a constant, so that the bits of `dw` do not depend on the number of threads
 
 
-class _Depthwise(Solver[PassT, None]):
+class _Depthwise[PassT: ConvPass](Solver[PassT, None]):
     def configs(self, problem: PassT, target: Target) -> list[None]:
         if problem.sizes.group_inputs != 1:
             raise Declined(f"its groups have {problem.sizes.group_inputs} input channels each, not 1")

@@ -6,7 +6,7 @@ pass is batch-invariant.
 """
 
 from collections.abc import Callable, Iterator
-from typing import ClassVar, NamedTuple, TypeVar
+from typing import ClassVar, NamedTuple
 
 from tapwise.backends.algorithm import DETERMINISTIC, Algorithm, Declined, Solver, Target
 from tapwise.backends.conv import AsForward
@@ -21,15 +21,13 @@ from tapwise.problems.conv import Conv, ConvBackwardFilter, ConvPass
 
 LEAST_CHANNELS = 8  # in a group; with fewer, the transforms alone cost more than a direct sum
 
-PassT = TypeVar("PassT", bound=ConvPass)
-
 
 class Config(NamedTuple):
     division: Division
     is_frugal: bool  # in the direct algorithm too
 
 
-class _Pass(Solver[PassT, Config]):
+class _Pass[PassT: ConvPass](Solver[PassT, Config]):
     attempt: ClassVar[Callable[..., None]]
     remedy: ClassVar[Algorithm]
 

@@ -4,7 +4,7 @@ It reads and writes both memory orders in place.
 """
 
 from collections.abc import Iterator
-from typing import NamedTuple, TypeVar
+from typing import NamedTuple
 
 import triton
 
@@ -21,8 +21,6 @@ from tapwise.problems import dtypes
 from tapwise.problems.conv import Conv, ConvBackwardData, ConvBackwardFilter, ConvPass
 from tapwise.problems.spec import channels_last
 
-ProblemT = TypeVar("ProblemT", Conv, ConvBackwardData)
-
 _TEAM = 32  # threads of a warp that share a channel, and add up their sums before they write them
 
 
@@ -38,7 +36,7 @@ def _source(schedule: Schedule, view: View, tile: Tile) -> View:
     return view
 
 
-class _Images(Solver[ProblemT, Tile]):
+class _Images[ProblemT: (Conv, ConvBackwardData)](Solver[ProblemT, Tile]):
     def configs(self, problem: ProblemT, target: Target) -> Iterator[Tile]:
         yield Layer.of(problem).tile(problem.operands[problem.inputs[0]])
 
