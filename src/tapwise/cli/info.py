@@ -26,6 +26,7 @@ def info() -> None:
             "back ends": ", ".join(name if usable else f"{name} (unavailable)" for name, usable in backends.items()),
             "cpu": f"{devices.model('cpu')}; {vectors}; {environment.thread_count()} threads",
             **{gpu: _describe_gpu(gpu) for gpu in gpus},
+            **({"install()": _describe_routes(["cpu", *gpus])} if has_torch else {}),
             "cache folder": f"{environment.cache_dir()} ({len(cache.entries())} tuning results)",
             "options": str(options.current()),
             **{name: value for name, value in sorted(os.environ.items()) if name.startswith("TAPWISE_")},
@@ -33,6 +34,12 @@ def info() -> None:
     width = max(map(len, facts))
     for name, fact in facts.items():
         terminal.console().print(f"{name:{width}}  {fact}", soft_wrap=True)
+
+
+def _describe_routes(names: list[str]) -> str:
+    from tapwise.torch.platform import obstacle  # only here, as it loads PyTorch
+
+    return "; ".join(f"leaves {name} alone, as {why}" if (why := obstacle(name)) else f"takes {name}" for name in names)
 
 
 def _describe_gpu(device: str) -> str:
