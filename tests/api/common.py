@@ -4,11 +4,13 @@ import os
 import subprocess
 import sys
 
+import pytest
 import torch
 
 import tapwise as tw
 from tests.accuracy import assert_close
 
+needs_torchscript = pytest.mark.skipif(not hasattr(torch.jit, "trace"), reason="this PyTorch has no TorchScript")
 IMAGE = (2, 16, 6, 7)
 
 

@@ -11,7 +11,7 @@ from torch.utils.checkpoint import checkpoint
 import tapwise as tw
 import tapwise.torch
 from tests.accuracy import assert_close
-from tests.api.common import FORWARD_CALLS, IMAGE, deform, layer, randn, step
+from tests.api.common import FORWARD_CALLS, IMAGE, deform, layer, needs_torchscript, randn, step
 
 
 @pytest.fixture(params=FORWARD_CALLS)
@@ -63,6 +63,7 @@ def test_torch_func_raises(function):
 
 
 @pytest.mark.filterwarnings("ignore")
+@needs_torchscript
 def test_a_torchscript_trace_raises_as_it_could_not_record_the_call():
     x = randn(*IMAGE)
     tw.lrn(x, 5)

@@ -19,7 +19,7 @@ import tapwise as tw
 import tapwise.torch
 from tapwise.torch import platform
 from tapwise.torch.routing import tally
-from tests.api.common import IMAGE, layer, randn, step
+from tests.api.common import IMAGE, layer, needs_torchscript, randn, step
 from tests.api.ecosystem import (
     Network,
     assert_all_close,
@@ -274,9 +274,16 @@ class Scriptable(nn.Module):
 
 
 @pytest.mark.filterwarnings("ignore")
-@pytest.mark.parametrize("convert", [torch.jit.script, lambda m: torch.jit.trace(m, X), torch.fx.symbolic_trace])
-def test_torchscript_and_fx_work_as_before(convert):
-    model = Scriptable() if convert is not torch.fx.symbolic_trace else smooth()
+@pytest.mark.parametrize(
+    ("build", "convert"),
+    [
+        pytest.param(Scriptable, lambda model: torch.jit.script(model), marks=needs_torchscript),
+        pytest.param(Scriptable, lambda model: torch.jit.trace(model, X), marks=needs_torchscript),
+        (smooth, torch.fx.symbolic_trace),
+    ],
+)
+def test_torchscript_and_fx_work_as_before(build, convert):
+    model = build()
     x = randn(3, 4, 5, 5)
     expected = training_step(model, x)
     with installed():

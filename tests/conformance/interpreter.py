@@ -32,7 +32,7 @@ def interpret(step, frame):
                 return launch.retuple(value, [argument(item) for item in value])
         return value
 
-    with np.errstate(all="ignore"), _without_overheads():
+    with np.errstate(all="ignore"), _without_overheads(), _with_boolean_masks():
         step.kernel[step.grid](**{name: argument(value) for name, value in step.arguments.items()})
 
 
@@ -54,4 +54,18 @@ def _without_overheads():
     builder = interpreter.interpreter_builder
     options = dataclasses.replace(builder.options, sanitize_overflow=False)
     with mock.patch.object(interpreter, "_patch_lang", patch_once), mock.patch.object(builder, "options", options):
+        yield
+
+
+@contextlib.contextmanager
+def _with_boolean_masks():
+    """The interpreter spreads a scalar comparison in its operands' type, and then refuses that as a mask."""
+    builder = interpreter.interpreter_builder
+    spread = builder.create_splat
+
+    def create_splat(block_type, scalar):
+        is_boolean = scalar.data.dtype == np.bool_
+        return spread(block_type, interpreter.TensorHandle(scalar.data, tl.int1) if is_boolean else scalar)
+
+    with mock.patch.object(builder, "create_splat", create_splat):
         yield

@@ -5,7 +5,7 @@ import pytest
 
 from tapwise.backends.algorithm import Target
 from tapwise.backends.cpu.conv import winograd
-from tapwise.backends.cpu.conv.winograd.division import Division
+from tapwise.backends.cpu.conv.winograd.division import Division, WinogradLayer
 from tapwise.backends.cpu.conv.winograd.flag import Conditional
 from tapwise.backends.cpu.conv.winograd.tasks import Split
 from tapwise.backends.cpu.launch import Launch
@@ -84,9 +84,10 @@ def test_other_vector_widths(arch, dtype):
 def test_every_kind_of_division(last):
     forward, backward = layer("float32", 2, 70, 70, (4, 9, 22), (3, 3, 3), padding=1, last=last, passes="fw")
     for case, algorithm, chunks in (forward, winograd.Forward(), 1), (backward, winograd.BackwardFilter(), 2):
+        small = WinogradLayer.of(case.problem("cpu"), Target(3)).padded(12)  # a block is whole register tiles
         divisions = [
             Division(block, sweeps, prepares, split)
-            for block, sweeps, prepares in ((16, True, True), (24, False, False), (144, False, True))
+            for block, sweeps, prepares in ((small, True, True), (24, False, False), (144, False, True))
             for split in (Split(1, 1, 1), Split(1, chunks, 2), Split(1 if block == 144 else 5, chunks, 3))
         ]
         problem, configs = case.problem("cpu"), (winograd.Config(division, False) for division in divisions)

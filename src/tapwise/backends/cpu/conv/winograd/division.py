@@ -32,7 +32,7 @@ _CROWDING = 1 / 700  # the share by which each tile in a block slows all work, t
 
 
 class Division(NamedTuple):
-    block: int  # tiles, at most
+    block: int  # tiles, at most; in the forward pass a multiple of the register tile's rows
     sweeps: bool  # see `Blocks`
     prepares: bool  # the forward pass transforms all weights beforehand
     split: Split
