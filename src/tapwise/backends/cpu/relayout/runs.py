@@ -19,6 +19,7 @@ ROWS = 64  # short runs in a tile's row: enough to hide the loop's start, while 
 FEWEST_ROWS = 8
 MOST_ROWS = 512  # bounds the tables that a plan holds
 ELEMENTS_PER_TASK = 4096
+LONG_RUN_BYTES = 4 * CACHE_LINE  # the processor's own prefetcher follows it, and a buffer would only add a copy
 
 
 class _Offsets(NamedTuple):
@@ -92,7 +93,8 @@ def _schedule_tiles(problem: Relayout, schedule: Schedule) -> None:
     _, rows, columns = sides
     tiling = tiles.lay_tiles(sides, schedule.target, guide)
     run_bytes = run.longest * along.dst
-    large = problem.moves_bits and not repetition and is_streamed(problem.dst.nbytes, schedule.target)
+    is_scattered = problem.moves_bits and not repetition and run_bytes < LONG_RUN_BYTES
+    large = is_scattered and is_streamed(problem.dst.nbytes, schedule.target)
     outlet = outlet_of(rows, (run_bytes, run_bytes), sides, large, bypasses_caches(problem.dst.nbytes, schedule.target))
     dst_rows = outlet.places(rows.longest, run_bytes) if outlet.streams else rows.offsets("dst")
     launch(
