@@ -12,6 +12,7 @@ from tapwise.backends.schedule import Schedule, View
 from tapwise.problems.conv import Conv, ConvBackwardData, ConvBackwardFilter, ConvPass
 
 LEAST_FILL, GOOD_FILL = 0.6, 0.8  # of the lanes
+LEAST_DEPTH = 16  # terms of a sum that pay for turning it into a channels-first result
 MOST_SPAN = 16  # positions under a window for each of its taps
 
 
@@ -29,10 +30,14 @@ class _Blocked[PassT: ConvPass](Solver[PassT, None]):
         """`direct` is faster if rows fill its vectors, and channels either fill only one here or leave many idle."""
         layer = BlockedLayer.of(problem, target)
         sizes = layer.sizes
+        if sizes.window.output[2] < layer.lanes:
+            return True
+        if not layer.has_adjacent_channels and sizes.group_inputs * sizes.window.taps < LEAST_DEPTH:
+            return False
         is_narrow = sizes.group_outputs <= layer.lanes or layer.fill < GOOD_FILL
         # In a channels-last array `direct` must turn both operands, which only a large kernel pays for.
         is_cheap = not layer.has_adjacent_channels or sizes.window.taps > layer.lanes
-        return not (is_narrow and is_cheap and sizes.window.output[2] >= layer.lanes)
+        return not (is_narrow and is_cheap)
 
 
 class Forward(_Blocked[Conv]):
