@@ -1,6 +1,7 @@
 # Each target first makes .venv and installs what it needs. Pass options on with ARGS="...".
 PYTHON ?= python$(shell cat .python-version)
 BIN := .venv/bin
+unexport PYTHONDONTWRITEBYTECODE  # or each process would compile PyTorch and Numba from source again
 
 .PHONY: test demo
 

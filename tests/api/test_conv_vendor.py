@@ -59,6 +59,33 @@ def test_on_a_gpu_it_is_chosen_unless_the_options_disagree_with_the_flags(dtype,
     assert chosen(options, False, Switches(deterministic=flag, has_vendor=True)) == (flag or not option)
 
 
+@pytest.mark.parametrize(
+    ("line", "arch", "expected"),
+    [
+        ("conv x=8x64x40x40 w=64x64x3x3", "avx2", "winograd"),
+        ("conv x=1x96x20x20 w=96x1x7x7 groups=96", "avx2", "depthwise"),
+        ("conv x=8x96x60x60:last w=24x96x1x1", "avx2", "vendor"),
+        ("conv x=1x96x6x6:last w=24x96x1x1", "avx2", "blocked"),
+        ("conv bfloat16 x=8x64x40x40 w=64x64x3x3", "avx512", "vendor"),
+        ("conv bfloat16 x=1x96x20x20 w=96x1x7x7 groups=96", "avx512", "depthwise"),
+        ("conv bfloat16 cuda x=1x96x20x20 w=96x1x7x7 groups=96", "sm_90", "direct"),
+        ("conv bfloat16 cuda x=1x96x20x20 w=96x1x7x7 groups=96", "sm_80", "vendor"),
+        ("conv bfloat16 cuda x=8x64x40x40 w=64x64x3x3", "sm_90", "vendor"),
+        ("conv bfloat16 cuda x=8x64x40x40 w=64x64x3x3 bias=64 activation=relu", "sm_90", "implicit"),
+    ],
+)
+def test_the_heuristic_leaves_it_the_layers_that_it_wins(line, arch, expected, monkeypatch):
+    monkeypatch.setattr(torch_private, "onednn_supports", lambda dtype: True)
+    target = Target(2, arch, 2**17, switches=Switches(has_vendor=True))
+    assert chooser.choose(parse(line), Options(), target).name == expected
+
+
+def test_it_declines_a_gradient_that_it_rounds_too_often():
+    problem = parse("conv_backward_data bfloat16 cuda dy=1x2x4x4x4 w=2x1x3x3x3 x_shape=1,2,6,6,6 groups=2")
+    target = Target(2, "sm_80", 2**17, switches=Switches(has_vendor=True))
+    assert "not accurate" in chooser.candidates(problem, Options(), target)[0].declined
+
+
 def test_cudnn_s_switches_apply_to_gpus_only():
     keys = set()
     for tf32, deterministic in (False, False), (True, False), (False, True):

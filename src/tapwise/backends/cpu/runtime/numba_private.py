@@ -14,6 +14,7 @@ from numba.core.compiler_lock import global_compiler_lock
 
 #: Guards Numba and LLVM, neither of which is thread-safe.
 LOCK = global_compiler_lock
+_UNUSED_PASSES = {"with_lifting", "inline_closure_likes", "inline_inlinables", "inline_overloads", "nopython_rewrites"}
 
 
 class _Library(codegen.CodeLibrary):  # type: ignore[misc]
@@ -34,6 +35,15 @@ class _Library(codegen.CodeLibrary):  # type: ignore[misc]
         raise NotImplementedError("this library is never executed")
 
     finalize = get_function = get_llvm_str = get_asm_str = _unused
+
+
+class _Pipeline(compiler.CompilerBase):  # type: ignore[misc]
+    """Numba's passes, without those for arrays and closures. Kernels have neither, and compile a tenth sooner."""
+
+    def define_pipelines(self) -> list[Any]:
+        manager = compiler.DefaultPassBuilder.define_nopython_pipeline(self.state)
+        manager.passes = [entry for entry in manager.passes if entry[0].name() not in _UNUSED_PASSES]
+        return [manager]
 
 
 class Lowered(NamedTuple):
@@ -58,9 +68,8 @@ def lower(function: Callable[..., Any], argument_types: tuple[Any, ...]) -> Lowe
     flags.no_compile = flags.no_cpython_wrapper = flags.no_cfunc_wrapper = True
     flags.nrt, flags.error_model = False, "numpy"  # no allocation, and no exception on a division by zero
     target, library = registry.cpu_target, _Library(function.__qualname__)
-    result = compiler.compile_extra(
-        target.typing_context, target.target_context, function, argument_types, None, flags, {}, library=library
-    )
+    pipeline = _Pipeline(target.typing_context, target.target_context, library, argument_types, None, flags, {})
+    result = pipeline.compile_extra(function)
     return Lowered(result.signature, result.fndesc, library)
 
 
