@@ -14,6 +14,7 @@ test: .venv/installed-dev
 
 demo: .venv/installed-demo
 	$(BIN)/python examples/deformable_resnet.py $(ARGS)
+	$(BIN)/python examples/install.py
 
 $(BIN)/pip:
 	$(PYTHON) -m venv .venv

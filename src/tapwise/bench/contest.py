@@ -5,7 +5,7 @@ import functools
 import gc
 import math
 import statistics
-from collections.abc import Iterator, Sequence
+from collections.abc import Callable, Iterator, Mapping, Sequence
 from typing import Any, NamedTuple
 
 import numpy as np
@@ -21,7 +21,7 @@ from tapwise.bench.results import Entry
 from tapwise.bench.rows import Row
 from tapwise.bench.workload import FORWARD, STEP, Function, Peer, Unsupported, least_traffic, result_bytes
 from tapwise.engine import options
-from tapwise.engine.timing import Call, Runner, clock_for, turns
+from tapwise.engine.timing import Call, Clock, Runner, clock_for, turns
 from tapwise.problems.spec import Spec
 
 Arrays = dict[str, Array]
@@ -257,18 +257,28 @@ class Contest:
 
     def _time(self) -> None:
         seconds = self.settings.seconds or (1.0 if self.device == "cpu" else 0.2)
-        runners = [runner for runner, entry in self._runners.items() if entry.failure is None]
-        gc.disable()
-        try:
-            for runner in turns(runners, seconds):
-                with self._blaming(self._runners[runner]):
-                    runner.take_turn(self.clock)
-        finally:
-            gc.enable()
-        for runner in runners:
-            if (entry := self._runners[runner]).failure is None:
-                entry.seconds, entry.turns = statistics.median(runner.samples), len(runner.samples)
-                entry.spread = statistics.median(abs(sample / entry.seconds - 1) for sample in runner.samples)
+        runners = {runner: entry for runner, entry in self._runners.items() if entry.failure is None}
+        time_all(runners, self.clock, seconds, self._blaming)
+
+
+def time_all(
+    runners: Mapping[Runner, Entry],
+    clock: Clock,
+    seconds: float,
+    guard: Callable[[Entry], contextlib.AbstractContextManager[Any]] = contextlib.nullcontext,
+) -> None:
+    """Fills in the entries' times. Each turn runs within `guard`."""
+    gc.disable()
+    try:
+        for runner in turns(list(runners), seconds):
+            with guard(runners[runner]):
+                runner.take_turn(clock)
+    finally:
+        gc.enable()
+    for runner, entry in runners.items():
+        if entry.failure is None:
+            entry.seconds, entry.turns = statistics.median(runner.samples), len(runner.samples)
+            entry.spread = statistics.median(abs(sample / entry.seconds - 1) for sample in runner.samples)
 
 
 def describe(cause: BaseException) -> str:

@@ -12,6 +12,7 @@ import tapwise as tw
 from tapwise.arrays import devices
 from tapwise.bench import machine, processes
 from tapwise.bench.contest import Contest, Settings, describe
+from tapwise.bench.models import ModelTask
 from tapwise.bench.results import Entry, Measurement
 from tapwise.bench.rows import Row
 from tapwise.bench.workload import STEP, least_traffic
@@ -32,6 +33,39 @@ class Task(NamedTuple):
         return ", ".join(
             filter(None, (row.suite, row.label, row.workload.group(row.problem), row.dtype, self.pass_name))
         )
+
+    @property
+    def suite(self) -> str:
+        return self.row.suite
+
+    @property
+    def device(self) -> str:
+        return self.row.problem.device
+
+    def contestants(self, settings: Settings) -> list[str]:
+        return settings.contestants(self.row)
+
+    def blank(self, probed: machine.Machine | None) -> Measurement:
+        """All but the entries."""
+        row, problem = self.row, self.row.problem
+        measurement = Measurement(
+            row.suite, row.label, problem.name, row.text, row.dtype, self.pass_name, row.tolerance
+        )
+        measurement.group = row.workload.group(problem)
+        if probed:
+            flops = problem.flops * (3 if self.pass_name == STEP else 1)
+            traffic = least_traffic(problem, self.pass_name)
+            measurement.floor_seconds = probed.floor_seconds(traffic, flops, row.product_type)
+        return measurement
+
+    def contest(self, settings: Settings) -> tuple[list[Entry], list[Entry]]:
+        with tw.options(**self.row.options):
+            contest = Contest(*self, settings)
+            contest.run()
+        return contest.ours, contest.peers
+
+
+type AnyTask = Task | ModelTask
 
 
 def plan(rows: Sequence[Row], passes: Sequence[str]) -> list[Task]:
@@ -62,17 +96,21 @@ def _least_memory(task: Task) -> int:
     return total * (2 if task.pass_name == STEP else 1)
 
 
-def default_jobs(tasks: Sequence[Task]) -> int:
+def _of_rows(tasks: Sequence[AnyTask]) -> list[Task]:
+    return [task for task in tasks if isinstance(task, Task)]
+
+
+def default_jobs(tasks: Sequence[AnyTask]) -> int:
     """How many processes should compile ahead."""
     cores = len(os.sched_getaffinity(0)) if hasattr(os, "sched_getaffinity") else os.cpu_count() or 1
-    on_gpu = [task for task in tasks if task.row.problem.device != "cpu"]  # the CPU's kernels are few
+    on_gpu = [task for task in _of_rows(tasks) if task.device != "cpu"]  # the CPU's kernels are few
     fitting = [devices.capacity(t.row.problem.device) / (_least_memory(t) + _PROCESS_BYTES) for t in on_gpu]
     jobs = int(min(cores, len(on_gpu), _MOST_JOBS, devices.capacity("cpu") / _PROCESS_BYTES, *fitting))
     return jobs if jobs >= _LEAST_JOBS else 0
 
 
 class Run(contextlib.AbstractContextManager["Run"]):
-    def __init__(self, tasks: Sequence[Task], settings: Settings) -> None:
+    def __init__(self, tasks: Sequence[AnyTask], settings: Settings) -> None:
         self._tasks, self._settings = tasks, settings
         self._worker = processes.Worker()
         self._machines: dict[str, machine.Machine] = {}
@@ -83,26 +121,18 @@ class Run(contextlib.AbstractContextManager["Run"]):
     def compile_ahead(self, jobs: int) -> Iterator[None]:
         """Yields as each task's kernels are ready. Whatever fails here fails again when measured, and is reported."""
         with processes.pool(jobs) as pool, contextlib.suppress(BrokenProcessPool):
-            for _ in as_completed([pool.submit(_rehearse, task, self._settings) for task in self._tasks]):
+            for _ in as_completed([pool.submit(_rehearse, task, self._settings) for task in _of_rows(self._tasks)]):
                 yield
 
     def probe(self) -> list[machine.Machine]:
-        rows = [task.row for task in self._tasks]
-        for device in dict.fromkeys(row.problem.device for row in rows):
+        rows = [task.row for task in _of_rows(self._tasks)]
+        for device in dict.fromkeys(task.device for task in self._tasks):
             types = {row.product_type for row in rows if row.problem.device == device and row.problem.flops}
             self._machines[device] = self._worker.call(machine.probe, device, sorted(types))
         return list(self._machines.values())
 
-    def measure(self, task: Task) -> Measurement:
-        row, problem = task.row, task.row.problem
-        measurement = Measurement(
-            row.suite, row.label, problem.name, row.text, row.dtype, task.pass_name, row.tolerance
-        )
-        measurement.group = row.workload.group(problem)
-        if probed := self._machines.get(problem.device):
-            flops = problem.flops * (3 if task.pass_name == STEP else 1)
-            traffic = least_traffic(problem, task.pass_name)
-            measurement.floor_seconds = probed.floor_seconds(traffic, flops, row.product_type)
+    def measure(self, task: AnyTask) -> Measurement:
+        measurement = task.blank(self._machines.get(task.device))
         try:
             measurement.ours, measurement.peers = self._worker.call(_contest, task, self._settings)
         except BrokenProcessPool:
@@ -118,16 +148,13 @@ def _rehearse(task: Task, settings: Settings) -> None:
     _release_memory(task)
 
 
-def _contest(task: Task, settings: Settings) -> tuple[list[Entry], list[Entry]]:
+def _contest(task: AnyTask, settings: Settings) -> tuple[list[Entry], list[Entry]]:
     """Raises only if this process should be replaced."""
     try:
-        with tw.options(**task.row.options):
-            contest = Contest(*task, settings)
-            contest.run()
-        return contest.ours, contest.peers
+        return task.contest(settings)
     except Exception as cause:
         try:
-            clock_for(task.row.problem.device).wait()
+            clock_for(task.device).wait()
         except RuntimeError:
             raise RuntimeError(str(cause)) from None
         return _all_failed(task, settings, f"the row could not be set up or checked: {describe(cause)}"), []
@@ -141,5 +168,5 @@ def _release_memory(task: Task) -> None:
         torch.cuda.empty_cache()
 
 
-def _all_failed(task: Task, settings: Settings, why: str) -> list[Entry]:
-    return [Entry(name, failure=why) for name in settings.contestants(task.row)]
+def _all_failed(task: AnyTask, settings: Settings, why: str) -> list[Entry]:
+    return [Entry(name, failure=why) for name in task.contestants(settings)]

@@ -11,7 +11,7 @@ import typer
 from rich.console import Console
 
 from tapwise import environment
-from tapwise.bench import chart, run
+from tapwise.bench import chart, models, run
 from tapwise.bench.contest import Settings
 from tapwise.bench.results import Report, sections
 from tapwise.bench.rows import read_rows, suite_names
@@ -28,7 +28,7 @@ _GPU_DTYPES = ["float16", "bfloat16", "float32"]
 def bench(
     sources: Annotated[
         list[str],
-        typer.Argument(help=f"Problem lines, files of them, or the suites {', '.join(suite_names())}."),
+        typer.Argument(help=f"Problem lines, files of them, or the suites {', '.join(suite_names())}, {models.SUITE}."),
     ],
     device: terminal.Device = None,
     dtypes: Annotated[
@@ -79,8 +79,12 @@ def bench(
         )
         device = terminal.device(device)
         dtypes = terminal.choices("--dtype", dtypes or (["float32"] if device == "cpu" else _GPU_DTYPES), FLOATS)
-        rows = [row for source in sources for row in read_rows(source, device, dtypes)]
-        tasks = run.plan(rows, terminal.choices("--passes", passes or PASSES, PASSES))
+        passes = terminal.choices("--passes", passes or PASSES, PASSES)
+        of_rows = [source for source in sources if source.strip().lower() != models.SUITE]
+        rows = [row for source in of_rows for row in read_rows(source, device, dtypes)]
+        tasks: list[run.AnyTask] = [*run.plan(rows, passes)] if of_rows else []
+        if of_rows != sources:
+            tasks += models.tasks(device, passes)
         if plot is not None:
             chart.check_destination(plot)
         _save(report, output)
@@ -99,7 +103,7 @@ def bench(
 
 
 def _measure(
-    tasks: Sequence[run.Task], settings: Settings, jobs: int, report: Report, tables: Console, output: Path | None
+    tasks: Sequence[run.AnyTask], settings: Settings, jobs: int, report: Report, tables: Console, output: Path | None
 ) -> None:
     """Adds to `report`, and prints each suite when it ends or is interrupted."""
     log = terminal.console(stderr=True)
@@ -117,7 +121,7 @@ def _measure(
         for probed in report.machines:
             bench_tables.print_machine(tables, probed)
 
-        for _, suite in itertools.groupby(tasks, key=lambda task: task.row.suite):
+        for _, suite in itertools.groupby(tasks, key=lambda task: task.suite):
             first = len(report.measurements)
             try:
                 with terminal.progress(log) as progress:
