@@ -152,3 +152,27 @@ def test_torch_compile_breaks_its_graph_around_plans_and_writes(device):
         for actual, expected in zip(step(compiled, x), step(model, x), strict=True):
             assert_close(actual, expected, "float32")
     assert traced == ["sin", "detach", "detach", "cos"]
+
+
+@pytest.mark.filterwarnings("ignore")
+@pytest.mark.parametrize("name", FORWARD_CALLS)
+def test_a_batch_of_gradients(name):
+    x = randn(*IMAGE).requires_grad_()
+    y = FORWARD_CALLS[name](x)
+    batch = randn(3, *y.shape)
+
+    def gradient(dy, **more):
+        return torch.autograd.grad(y, x, dy, retain_graph=True, **more)[0]
+
+    expected = torch.stack([gradient(dy) for dy in batch])
+    torch.testing.assert_close(gradient(batch, is_grads_batched=True), expected)
+    torch.testing.assert_close(torch.func.vmap(gradient)(batch), expected)
+
+
+def test_a_sparse_gradient():
+    x, rows = randn(5, 3).requires_grad_(), torch.tensor([1, 3, 3])
+    ours, theirs = (
+        torch.autograd.grad(torch.nn.functional.embedding(rows, y, sparse=sparse).sum(), x)[0]
+        for y, sparse in ((tw.activation(x, "tanh"), True), (x.tanh(), False))
+    )
+    torch.testing.assert_close(ours, theirs)

@@ -46,3 +46,10 @@ def test_a_sum_keeps_no_input_for_its_gradient():
     a.zero_()
     y.sum().backward()
     assert (leaf.grad == 2).all()
+
+
+@pytest.mark.parametrize("op", ["add", "mul", "min"])
+def test_a_scaled_gradient_fits_where_its_unscaled_sum_would_not(op):
+    a, b = torch.ones(100_000, dtype=torch.float16), torch.ones(1, dtype=torch.float16, requires_grad=True)
+    tw.binary(a, b, op, scales=(1, 0.01)).backward(a)
+    assert b.grad.item() == 1000

@@ -15,7 +15,7 @@ def venue(request):
 
 
 @pytest.mark.parametrize("case", CASES, ids=str)
-def test_every_algorithm_agrees_with_the_reference(venue, case):
+def test_every_algorithm_agrees_with_the_reference(venue, case, capfd):
     problem = case.problem(venue.device)
     solutions = list(sampled_solutions(problem, venue.target(case), thorough=venue.is_fast or case.portable))
     assert any(not solution.attributes & {NAIVE, VENDOR} for solution in solutions), "no kernel of ours accepts this"
@@ -28,6 +28,7 @@ def test_every_algorithm_agrees_with_the_reference(venue, case):
         assert all(np.count_nonzero(values) > values.size / 5 for values in expected.values()), "too sparse to tell"
     for solution in solutions:
         check_solution(venue, case, solution, data, expected)
+    assert not capfd.readouterr().err, "a compiler complains"
 
 
 @pytest.mark.parametrize("problem_name", PROBLEM_TYPES)

@@ -55,6 +55,13 @@ plain_dispatch: Callable[[], AbstractContextManager[None]] = functools.partial(
 is_plain_dispatch: Callable[[], bool] = functools.partial(_C._dispatch_tls_is_dispatch_key_excluded, _MARK)
 
 
+def through_dispatcher() -> AbstractContextManager[Any]:
+    """A context in which `dispatch_modes` is not 0, so that tapwise calls its registered operators."""
+    from torch.utils._python_dispatch import BaseTorchDispatchMode
+
+    return BaseTorchDispatchMode()
+
+
 def has_kernel(operator: str, key: str) -> bool:
     """Whether `torch.library.get_kernel` has one to give."""
     return bool(_C._dispatch_has_kernel(operator) and _C._dispatch_has_computed_kernel_for_dispatch_key(operator, key))

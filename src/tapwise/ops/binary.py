@@ -17,8 +17,9 @@ def _gradient(call: Recorded, saved: Sequence[Array], wanted: Sequence[bool], dy
         shape, scale = (problem.a, problem.b)[side].shape, problem.scales[side]
         if problem.op == "mul":
             return product(dy, saved[1 - side], problem.scales).sum_to_size(shape)
-        summed = (dy if problem.op == "add" else _share(problem, saved, side, dy)).sum_to_size(shape)
-        return summed if scale == 1 else product(summed, dy.new_ones(()), (1.0, scale))
+        share = dy if problem.op == "add" else _share(problem, saved, side, dy)
+        # Scaled first, as the sum alone may overflow a 16-bit type.
+        return (share if scale == 1 else product(share, dy.new_ones(()), (1.0, scale))).sum_to_size(shape)
 
     return [gradient(side) if wanted[side] else None for side in (0, 1)]
 

@@ -8,7 +8,7 @@ from tapwise.arrays.kind import Array
 from tapwise.errors import ArgumentError
 from tapwise.ops.operator import Operator, Recorded
 from tapwise.problems import arguments
-from tapwise.problems.problem import check_shape
+from tapwise.problems.problem import check_floats, check_shape
 from tapwise.problems.relayout import Relayout
 from tapwise.problems.spec import Spec
 
@@ -49,6 +49,8 @@ def _create_permute(*, x: Spec, dst: Spec | None = None, axes: Any, blend: Any) 
         raise ArgumentError(f"axes is {axes!r}; expected each axis of x, whose shape is {x.shape}, once")
     src = x.permute(*order)
     check_shape("out", dst, src.shape, "the result's shape")
+    if dst and dst.dtype != x.dtype:
+        check_floats({"out, which is converted,": dst})
     return Relayout.create(src=src, dst=dst, blend=blend)
 
 

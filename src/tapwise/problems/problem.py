@@ -99,8 +99,12 @@ def check_one_device(operands: Mapping[str, Spec | None]) -> None:
 def check_floats(operands: Mapping[str, Spec | None]) -> None:
     for name, spec in operands.items():
         if spec is not None and spec.dtype not in dtypes.FLOATS:
-            note = " (opaque bytes, such as a record or a byte-swapped number)" * (spec.dtype in dtypes.OPAQUE)
-            raise ArgumentError(f"{name} has dtype {spec.dtype}{note}; expected one of {', '.join(dtypes.FLOATS)}")
+            raise ArgumentError(f"{name} has dtype {explained(spec.dtype)}; expected one of {', '.join(dtypes.FLOATS)}")
+
+
+def explained(dtype: str) -> str:
+    """For a message: the user may know an opaque type by another name."""
+    return dtype + " (opaque bytes, such as a record or a byte-swapped number)" * (dtype in dtypes.OPAQUE)
 
 
 def check_same_dtype(operands: Mapping[str, Spec | None]) -> None:

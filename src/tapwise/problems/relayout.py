@@ -9,7 +9,15 @@ from typing import Any, NamedTuple
 from tapwise.errors import ArgumentError
 from tapwise.problems import dtypes
 from tapwise.problems.joint import join
-from tapwise.problems.problem import OVERWRITE, Blend, Problem, check_floats, check_one_device, check_writable
+from tapwise.problems.problem import (
+    OVERWRITE,
+    Blend,
+    Problem,
+    check_floats,
+    check_one_device,
+    check_writable,
+    explained,
+)
 from tapwise.problems.spec import Spec
 
 
@@ -54,7 +62,9 @@ class Relayout(Problem):
         if src.dtype != dst.dtype or blend != OVERWRITE:
             check_floats({"dst, which is converted or blended,": dst})
             if src.dtype not in (*dtypes.FLOATS, *dtypes.INTEGERS, "bool"):
-                raise ArgumentError(f"src has dtype {src.dtype}; expected a type that converts to {dst.dtype}")
+                raise ArgumentError(
+                    f"src has dtype {explained(src.dtype)}; expected a type that converts to {dst.dtype}"
+                )
         return cls(src, dst, blend)
 
     def settings(self) -> dict[str, Any]:

@@ -11,7 +11,9 @@ def local_response_norm(input: Tensor, size: int, alpha: float = 1e-4, beta: flo
     """`torch.nn.functional.local_response_norm`: `tapwise.lrn` across channels, with any number of spatial axes."""
     if not isinstance(input, Tensor):
         raise ArgumentError(f"input is of type {type(input).__name__}; expected a tensor")
-    if input.ndim >= 3 and input.numel() == 0:
+    if input.ndim < 3:
+        raise ArgumentError(f"input has shape {tuple(input.shape)}; expected (N, C) and then spatial axes")
+    if input.numel() == 0:
         return input
     result: Tensor = lrn(input.flatten(4) if input.ndim > 5 else input, size, alpha=alpha, beta=beta, k=k)
     if input.ndim > 5:

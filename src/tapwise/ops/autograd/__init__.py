@@ -23,10 +23,19 @@ class Tapwise(torch.autograd.Function):
         call = ctx.call
         if call.operator.gradient is None:
             raise NotImplementedError(f"tapwise does not implement the derivative of {call.problem.name}")
-        # Autograd may hand over signs and zeros lazily. The dispatcher resolves both for a registered operator.
-        if not torch_private.dispatch_modes() and (dy.is_neg() or dy.is_conj() or not dy.data_ptr()):
-            dy = dy.clone()
-        return None, *call.operator.gradient(call, ctx.saved_tensors, ctx.needs_input_grad[1:], dy)
+        saved, wanted = ctx.saved_tensors, ctx.needs_input_grad[1:]
+        if not torch_private.dispatch_modes() and not _is_plain(dy):
+            with torch_private.through_dispatcher():
+                return None, *call.operator.gradient(call, saved, wanted, dy.to_dense() if dy.is_sparse else dy)
+        return None, *call.operator.gradient(call, saved, wanted, dy)
+
+
+def _is_plain(dy: torch.Tensor) -> bool:
+    """Autograd may hand over signs and zeros lazily, or a batch of gradients. The dispatcher resolves them all."""
+    try:
+        return bool(dy.data_ptr()) and not (dy.is_neg() or dy.is_conj())
+    except RuntimeError:  # it has no memory of its own
+        return False
 
 
 #: Runs an operator as a node of the graph. It takes the arguments of `forward`, but for the first.

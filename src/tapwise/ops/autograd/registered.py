@@ -2,6 +2,7 @@
 
 An operator's schema is its arrays, its shape settings, which may be symbolic, and its other settings as JSON.
 Its results' shapes and strides come from the same problem type as in eager mode, built on symbolic sizes.
+An absent result is an empty vector, as PyTorch cannot batch an operator that returns None.
 """
 
 import functools
@@ -44,7 +45,7 @@ class _Registered:
         self._shapes = [setting for setting in operator.settings if setting.endswith("_shape")]
         parameters = [f"Tensor{'?' * (array in operator.optional)} {array}" for array in operator.arrays]
         parameters += [*(f"SymInt[] {shape}" for shape in self._shapes), "str settings"]
-        results = ["Tensor"] if len(operator.results) == 1 else ["Tensor?"] * len(operator.results)
+        results = ["Tensor"] * len(operator.results)
         tags = torch.Tag.needs_exact_strides, torch.Tag.pt2_compliant_tag
         _LIBRARY.define(f"{name}({', '.join(parameters)}) -> ({', '.join(results)})", tags=tags)
         _LIBRARY.impl(name, self._run, "CompositeExplicitAutograd")
@@ -59,7 +60,10 @@ class _Registered:
                 raise ArgumentError(f"{name} is of type {type(array).__name__}; expected {TORCH.noun}")
         named = dict(zip(self._operator.settings, map(arguments.plain, settings), strict=True))
         shapes = [arguments.integers(name, named.pop(name)) for name in self._shapes]
-        return self._op(*arrays, *shapes, json.dumps(named, default=_constant))
+        results = self._op(*arrays, *shapes, json.dumps(named, default=_constant))
+        if len(self._operator.results) == 1:
+            return results
+        return tuple([None if result.shape == (0,) else result for result in results])
 
     def _unpack(self, given: tuple[Any, ...]) -> tuple[tuple[Any, ...], tuple[Any, ...]]:
         """The arrays and the settings, from the schema's arguments."""
@@ -76,7 +80,8 @@ class _Registered:
     def _run(self, *given: Any) -> Any:
         arrays, settings = self._unpack(given)
         with torch_private.plain_dispatch():
-            return self._operator.find(TORCH, arrays, settings, None, current()).run(arrays)
+            results = self._operator.find(TORCH, arrays, settings, None, current()).run(arrays)
+            return results if len(self._operator.results) == 1 else _filled(results, arrays[0])
 
     def _infer(self, *given: Any) -> Any:
         specs = self._request(*self._unpack(given)).specs
@@ -84,7 +89,7 @@ class _Registered:
             spec and given[0].new_empty_strided(spec.shape, spec.strides, dtype=getattr(torch, spec.dtype))
             for spec in map(specs.get, self._operator.results)
         ]
-        return results[0] if len(results) == 1 else tuple(results)
+        return results[0] if len(results) == 1 else _filled(results, given[0])
 
     @torch_private.never_compile
     def _differentiate(self, *given: Any) -> Any:
@@ -111,6 +116,10 @@ _registered = functools.cache(_Registered)
 @functools.lru_cache(maxsize=1024)
 def _parsed(text: str) -> dict[str, Any]:
     return {name: arguments.plain(value) for name, value in json.loads(text).items()}
+
+
+def _filled(results: Sequence[Any], like: Tensor) -> tuple[Tensor, ...]:
+    return tuple([like.new_empty(0) if result is None else result for result in results])
 
 
 def _constant(value: Any) -> Any:

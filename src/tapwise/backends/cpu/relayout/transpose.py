@@ -86,7 +86,7 @@ def _transpose_strip(src, row_offsets, dst, column_offsets, rows, left, blocks, 
     row = 0
     while row < rows:
         top = simd.minimum(row, rows - SHAPE.ROWS)
-        for i in simd.unrolled(blocks):
+        for i in range(blocks):
             transpose_block(src, row_offsets, dst, column_offsets, top, left + i * SHAPE.COLUMNS, SHAPE.BLOCK)
         row += SHAPE.ROWS
 
