@@ -165,6 +165,13 @@ def test_scratch_does_not_grow_with_the_batch(algorithm, channels):
         assert solution_of(algorithm, large).workspace_bytes <= solution_of(algorithm, small).workspace_bytes < 6 << 20
 
 
+@pytest.mark.parametrize("algorithm", ["winograd", "blocked", "direct"])
+def test_16_bit_weights_are_not_widened_whole(algorithm):
+    x, w = tw.Spec((1, 2048, 14, 14), "bfloat16"), tw.Spec((1024, 2048, 3, 3), "bfloat16")
+    with tw.options(algorithm=algorithm, workspace_limit=w.nbytes // 4):
+        assert tw.plan(tw.conv, x, w).workspace_bytes <= w.nbytes // 4
+
+
 @pytest.mark.parametrize("algorithm", CHANNELS)
 def test_a_sample_past_2_to_the_31_elements_is_right_to_its_last_row(algorithm):
     """The rows are far apart instead of many, so that little of the memory is ever touched."""

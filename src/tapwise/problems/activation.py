@@ -59,11 +59,12 @@ class Activation:
         object.__setattr__(self, "coefficients", tuple(values.values()))
 
     @classmethod
-    def of(cls, value: Any) -> Activation:
-        """From an `Activation`, a kind, or the tuple `(kind, *coefficients)` of the text form."""
+    def of(cls, value: Any, name: str = "kind") -> Activation:
+        """From an `Activation`, a kind, or the text form's `(kind, *coefficients)`, given as the argument `name`."""
         if isinstance(value, Activation):
             return value
-        return cls(*value) if arguments.is_sequence(value) and value else cls(value)
+        kind, *coefficients = value if arguments.is_sequence(value) and value else (value,)
+        return cls(arguments.one_of(name, kind, KINDS), *coefficients)
 
     @property
     def padded(self) -> tuple[float, ...]:

@@ -145,7 +145,7 @@ class Conv(ConvPass):
         check_shape("bias", bias, (sizes.out_channels,), "one value for each output channel")
         check_shape("residual", residual, sizes.y_shape, "the result's shape")
         y = output("y", y, x.dense(sizes.y_shape, order=x.image_order))
-        activation = None if activation is None else Activation.of(activation)
+        activation = None if activation is None else Activation.of(activation, "activation")
         return cls(x, w, bias, residual, y, sizes, _flag("flip", flip), activation, Blend.of(blend))
 
     def settings(self) -> dict[str, Any]:
